@@ -1,0 +1,1 @@
+"""Tables: reading files, and models that take data frames."""
