@@ -1,0 +1,1 @@
+"""fastmlp beside its peers. Run `python -m bench --help` from the repository root."""

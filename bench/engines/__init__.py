@@ -1,0 +1,40 @@
+"""One adapter an engine.
+
+An adapter has a function for each `Workload.job` that it can run. Given the workload and a thread count,
+the function sets up from the first weights, untimed, and returns the `Turn` to time. The turn returns a
+number on which all engines should agree: the last epoch's loss, or a mean prediction.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from bench.workloads import Workload
+
+Turn = Callable[[], float]
+
+
+@dataclass(frozen=True)
+class Engine:
+    label: str
+    adapter: str
+    package: str
+    compiles: bool = False  # its warm-up must have the real shapes
+    expresses: Callable[[Workload], bool] = lambda case: True
+
+    @property
+    def installed(self) -> bool:
+        return find_spec(self.package) is not None
+
+
+ENGINES = {
+    "fastmlp": Engine("fastmlp", "fast", "fastmlp", compiles=True),
+    "jax": Engine("JAX", "jax_scan", "jax", compiles=True),
+    "torch": Engine("PyTorch", "torch_eager", "torch"),
+    "torch-compile": Engine(
+        "torch.compile", "torch_compiled", "torch", compiles=True, expresses=lambda case: case.data != "text"
+    ),
+    "sklearn": Engine("scikit-learn", "scikit", "sklearn", expresses=lambda case: not case.batch_norm),
+    "reference": Engine("NumPy reference", "reference", "fastmlp"),
+    "onnxruntime": Engine("ONNX Runtime", "onnx_runtime", "onnxruntime", compiles=True),
+}

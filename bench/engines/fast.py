@@ -1,0 +1,67 @@
+"""fastmlp through its public methods, checks and conversions included."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import fastmlp
+from bench.data import examples, initial_state, requests
+from bench.engines import Turn, estimator
+from bench.workloads import Workload
+
+
+def build(case: Workload, model_class: Any, threads: int) -> Any:
+    """A model at the first weights. More than one thread means the default: as many as help."""
+    hidden = [
+        fastmlp.Dense(units, case.activation, batch_norm=case.batch_norm) for units in case.widths[1:-1]
+    ]
+    model = model_class(
+        case.widths[0],
+        [*hidden, fastmlp.Dense(case.widths[-1])],
+        loss="cross_entropy",
+        optimizer=fastmlp.Adam(case.lr) if case.optimizer == "adam" else fastmlp.SGD(case.lr, case.momentum),
+        dtype=case.dtype,
+        seed=0,
+        threads=1 if threads == 1 else None,
+    )
+    model.load_state_dict(initial_state(case))
+    return model
+
+
+def fitting(case: Workload, model: Any) -> Turn:
+    X, y = examples(case)
+    return lambda: model.fit(X, y, epochs=case.repeats, batch_size=case.batch, progress=False)["loss"][-1]
+
+
+def trained(case: Workload, threads: int) -> Any:
+    """The model to serve: one epoch gives it real statistics and a real share of inactive units."""
+    return _trained(replace(case, name="", batch=100, target=None, repeats=1), threads)
+
+
+@lru_cache(1)
+def _trained(case: Workload, threads: int) -> Any:
+    model = build(case, fastmlp.MLP, threads)
+    fitting(case, model)()
+    return model
+
+
+def train(case: Workload, threads: int) -> Turn:
+    return fitting(case, build(case, fastmlp.MLP, threads))
+
+
+def infer(case: Workload, threads: int) -> Turn:
+    predict, batches = trained(case, threads).predict_proba, requests(case)
+
+    def turn() -> float:
+        for batch in batches:
+            probabilities = predict(batch)
+        return float(probabilities[:, 0].mean())
+
+    return turn
+
+
+def _classifier(case: Workload, threads: int) -> Any:
+    return fastmlp.MLPClassifier(**estimator.settings(case), threads=1 if threads == 1 else None)
+
+
+estimator_fit, estimator_predict, estimator_partial_fit = estimator.jobs(_classifier)

@@ -1,0 +1,128 @@
+"""What is measured, as data."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A softmax classifier and its job. `activation` and `batch_norm` apply to the hidden layers."""
+
+    name: str
+    widths: tuple[int, ...]
+    data: str
+    rows: int
+    batch: int
+    optimizer: str = "adam"  # or "sgd", "momentum", "lbfgs"
+    lr: float = 1e-3
+    batch_norm: bool = False
+    activation: str | None = "relu"
+    dtype: str = "float32"
+    target: float | None = None  # the fastest peer's time over fastmlp's
+    repeats: int = 3  # epochs, or calls, in a timed turn
+    job: str = "train"  # the adapters' function that runs it
+
+    @property
+    def momentum(self) -> float:
+        return 0.9 if self.optimizer == "momentum" else 0.0
+
+    @property
+    def weights(self) -> int:
+        return sum(inputs * units for inputs, units in pairwise(self.widths))
+
+    @property
+    def epoch_flops(self) -> int:
+        """Three dense products a layer, less the input gradient that the first layer does not need."""
+        return self.rows * (6 * self.weights - 2 * self.widths[0] * self.widths[1])
+
+    def describe(self) -> str:
+        parts = ["-".join(map(str, self.widths)), self.activation or "linear"]
+        parts += ["BN"] * self.batch_norm + [f"batch {self.batch}"]
+        parts += [self.optimizer] * (self.job in ("train", "estimator_fit"))
+        return ", ".join(parts + ["float64"] * (self.dtype == "float64"))
+
+
+DIGITS, TABLE, TEXT = (784, 200, 200, 10), (32, 64, 64, 2), (50_000, 128, 20)
+
+TRAIN = [
+    Workload("batchnorm", DIGITS, "mnist-normalised", 60_000, 32, "sgd", 0.01, batch_norm=True, target=2.5),
+    Workload("per-sample", (784, 128, 10), "mnist", 6_000, 1, "sgd", 0.01, target=5),
+    Workload("default", (784, 100, 10), "mnist", 60_000, 200, target=2.5),
+    Workload("fashion", (784, 256, 128, 10), "fashion-mnist", 30_720, 128, batch_norm=True, target=1.5),
+    Workload("table", TABLE, "gaussian", 59_968, 64, batch_norm=True, target=2),
+    Workload("tiny", (4, 32, 16, 4), "gaussian", 200_000, 10_000, activation="tanh", target=2),
+    Workload("wide", (784, 1024, 1024, 10), "fashion-mnist", 7_680, 256, batch_norm=True, target=1.3),
+    Workload("text-sgd", TEXT, "text", 12_800, 64, "sgd", 0.5, target=3),
+    Workload("text-adam", TEXT, "text", 6_400, 64, target=3),
+]
+
+
+def sweep(seed: int, count: int) -> list[Workload]:
+    """Random networks. A larger count extends a smaller one."""
+    rng = np.random.default_rng(seed)
+
+    def log_uniform(low: int, high: int) -> int:
+        return round(float(np.exp(rng.uniform(np.log(low), np.log(high)))))
+
+    def draw(name: str) -> Workload:
+        depth, batch = int(rng.integers(1, 9)), log_uniform(1, 4096)
+        optimizer, lr = [("sgd", 0.01), ("momentum", 0.001), ("adam", 0.001)][rng.integers(3)]
+        case = Workload(
+            name,
+            tuple(log_uniform(3, 700) for _ in range(depth + 1)),
+            "gaussian",
+            batch,
+            batch,
+            optimizer,
+            lr,
+            batch_norm=bool(rng.integers(2)) and batch > 1 and depth > 1,
+            activation=("relu", "tanh", "sigmoid", None)[rng.integers(4)],
+            dtype=("float32", "float64")[rng.integers(2)],
+            target=1.2,
+        )
+        # A step's cost in flops: products, the update, elementwise work and a peer's overhead a layer.
+        step = case.epoch_flops + 60 * case.weights + 200 * batch * sum(case.widths) + 2e6 * depth
+        return replace(case, rows=batch * max(4, int(2e9 / step)))
+
+    return [draw(f"{seed}.{index}") for index in range(count)]
+
+
+def _inference(widths: tuple[int, ...], data: str, targets: dict[int, float]) -> list[Workload]:
+    model = Workload("", widths, data, 10_000, 1, batch_norm=True, job="infer")
+    return [
+        replace(
+            model,
+            name=f"{data}-{widths[0]}x{batch}",
+            batch=batch,
+            target=targets.get(batch, 1),
+            repeats=max(3, int(1e9 / (batch * model.weights + 1e6))),
+        )
+        for batch in (1, 2, 4, 16, 64, 256, 1000, 10_000)
+    ]
+
+
+INFER = [
+    *_inference(DIGITS, "mnist", {1: 3, 10_000: 2}),
+    *_inference(DIGITS, "mnist-normalised", {1: 3, 10_000: 2}),
+    *_inference(DIGITS, "gaussian", {1: 3, 10_000: 1.2}),
+    *_inference(TABLE, "gaussian", {1: 3, 10_000: 1.2}),
+]
+
+_MNIST = Workload("mnist", (784, 100, 10), "mnist", 60_000, 200, target=3, job="estimator_fit")
+_TABLE = Workload("table", (30, 100, 2), "gaussian", 20_000, 32, target=8, job="estimator_fit")
+_ONE_ROW = replace(_TABLE, rows=1_000, batch=1, target=10, repeats=300)
+
+ESTIMATORS = [
+    replace(case, name=f"{case.name}-{dtype}", dtype=dtype)
+    for case in (
+        _MNIST,
+        _TABLE,
+        replace(_MNIST, name="lbfgs-mnist", rows=5_000, batch=5_000, optimizer="lbfgs", target=2, repeats=20),
+        replace(_TABLE, name="lbfgs-table", batch=20_000, optimizer="lbfgs", target=2, repeats=20),
+        replace(_ONE_ROW, name="predict", job="estimator_predict"),
+        replace(_ONE_ROW, name="partial-fit", job="estimator_partial_fit"),
+    )
+    for dtype in ("float32", "float64")
+]
