@@ -1,0 +1,135 @@
+"""Images and labels for an image model, from IDX, .npy and PNG files."""
+
+import math
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from fastmlp.idx import MAX_BYTES, read_idx
+
+MAX_PNG_PIXELS = 64_000_000
+
+
+def read_images(path: str | os.PathLike[str], shape: tuple[int, int], max_pixel: float = 255) -> NDArray[Any]:
+    """Read an IDX, .npy or PNG file, or a folder of PNGs, as (n, height * width) pixels, 0 to `max_pixel`.
+
+    Arrays must have the right size; floats within 0 to 1 are scaled up. A PNG is made grey, light on dark
+    like the training sets, and fitted into `shape`. The limits are 1 GiB an array and 64 megapixels a PNG.
+    """
+    height, width = shape
+    if files := png_files(path):
+        return np.stack([_read_png(file, height, width).ravel() for file in files]) * np.float32(
+            max_pixel / 255
+        )
+    array = _read_array(path)
+    one_image = {(height * width,), (height, width), (height, width, 1), (1, height, width)}
+    if not array.size or (array.shape not in one_image and array.shape[1:] not in one_image):
+        raise ValueError(
+            f"{path} has shape {array.shape}, but the model takes grey images of {height} x {width}"
+        )
+    pixels = array.reshape(-1, height * width)
+    low, high = pixels.min(), pixels.max()
+    if not 0 <= low <= high <= max_pixel:
+        raise ValueError(
+            f"{path} holds values from {low} to {high}, but the model takes pixels from 0 to {max_pixel}"
+        )
+    return pixels * np.float32(max_pixel) if pixels.dtype.kind in "fb" and high <= 1 else pixels
+
+
+def read_labels(path: str | os.PathLike[str]) -> NDArray[np.int64]:
+    """Read one whole-number label an image from an IDX or .npy file."""
+    array = _read_array(path)
+    if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{path} has shape {array.shape}, but labels are one number an image")
+    with np.errstate(invalid="ignore"):
+        labels = array.astype(np.int64)
+    if (wrong := array[(labels != array) | (labels < 0)]).size:
+        raise ValueError(f"{path} holds the label {wrong[0]}, but labels are whole numbers from 0")
+    return labels.ravel()
+
+
+def png_files(path: str | os.PathLike[str]) -> list[Path]:
+    """The PNGs that `read_images` reads, in its order (2.png before 10.png); none for an array file."""
+    path = Path(path)
+    if not path.is_dir():
+        return [path] if path.suffix.lower() == ".png" or _starts_with(path, b"\x89PNG") else []
+    files = [
+        file for file in path.iterdir() if file.suffix.lower() == ".png" and not file.name.startswith(".")
+    ]
+    if not files:
+        raise ValueError(f"the folder {path} holds no .png file")
+    return sorted(files, key=lambda file: (re.sub(r"\d+", lambda n: n[0].zfill(20), file.name.lower()), file))
+
+
+def _starts_with(path: str | os.PathLike[str], magic: bytes) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(magic)) == magic
+
+
+def _read_array(path: str | os.PathLike[str]) -> NDArray[Any]:
+    if not _starts_with(path, b"\x93NUMPY"):
+        try:
+            return read_idx(path)
+        except ValueError as error:
+            raise ValueError(
+                f"{error} (images may be IDX, .npy or PNG files, and labels IDX or .npy)"
+            ) from error
+    try:
+        mapped = np.load(path, mmap_mode="r", allow_pickle=False)  # a false header then allocates nothing
+    except Exception as error:  # NumPy's header parser raises many kinds
+        raise ValueError(f"{path} is truncated, damaged or not an array of numbers ({error})") from error
+    if mapped.dtype.kind not in "biuf":
+        raise ValueError(f"{path} holds {mapped.dtype}, not numbers")
+    if mapped.nbytes > MAX_BYTES:
+        raise ValueError(f"{path} is larger than 1 GiB, which is the limit")
+    return np.array(mapped, dtype=mapped.dtype.newbyteorder("="), order="C")
+
+
+def _read_png(path: Path, height: int, width: int) -> NDArray[np.float32]:
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path, formats=["PNG"]) as image,
+        ):
+            if math.prod(image.size) > MAX_PNG_PIXELS:
+                raise ValueError(
+                    f"{image.width} x {image.height} pixels pass the limit of {MAX_PNG_PIXELS:,}"
+                )
+            grey = _grey(ImageOps.exif_transpose(image) or image)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise ValueError(f"{path} cannot be read as a PNG image: {error}") from error
+
+    # A garment may fill the edges of a dark image, but paper shows in the corners.
+    edge = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
+    paper = np.median(edge)
+    corners = grey[[0, 0, -1, -1], [0, -1, 0, -1]]
+    if np.median(corners) > (float(grey.min()) + float(grey.max())) / 2 and paper > 64:
+        paper = max(paper, np.median(corners))
+        grey = np.maximum(paper - grey, 0) * (255 / paper)
+    if grey.shape != (height, width):
+        scale = min(height / grey.shape[0], width / grey.shape[1])
+        rows, columns = (max(1, round(side * scale)) for side in grey.shape)
+        method = Image.Resampling.BOX if scale < 1 else Image.Resampling.BILINEAR
+        small = np.asarray(Image.fromarray(grey).resize((columns, rows), method))
+        top, left = (height - rows) // 2, (width - columns) // 2
+        grey = np.pad(small, ((top, height - rows - top), (left, width - columns - left)))
+    return np.clip(grey, 0, 255, dtype=np.float32)
+
+
+def _grey(image: Image.Image) -> NDArray[np.float32]:
+    """Brightness from 0 to 255. What is transparent becomes white under dark ink, and black under light."""
+    if image.mode.startswith("I"):  # 16 bits, which Pillow's conversion would clip
+        deep = np.asarray(image, dtype=np.float32)
+        return deep / np.float32(257) if deep.max() > 255 else deep
+    if not image.has_transparency_data:
+        return np.asarray(image.convert("L"), dtype=np.float32)
+    grey, alpha = (np.asarray(band, dtype=np.float32) for band in image.convert("RGBA").convert("LA").split())
+    alpha = alpha / np.float32(255)
+    background = 0 if (grey * alpha).max() > 127 else 255
+    return np.asarray(grey * alpha + background * (1 - alpha), dtype=np.float32)

@@ -1,0 +1,162 @@
+import gzip
+import io
+
+import pandas as pd
+import pytest
+
+from fastmlp.tabular import reading
+from fastmlp.tabular.reading import find_column, read_table
+from fastmlp.tabular.values import match_labels
+from fastmlp.tabular.writing import write_csv
+
+HEAD, BODY = (
+    "town,size,price,day\n",
+    "Nîmes,1200,1.5,2024-01-02\nNone,35,,2024-03-14\nOslo,7,-2.25,2024-05-06\n",
+)
+CLEAN = HEAD + BODY
+EXPECTED = {
+    "town": ["Nîmes", "None", "Oslo"],
+    "size": [1200, 35, 7],
+    "price": [1.5, float("nan"), -2.25],
+    "day": pd.to_datetime(["2024-01-02", "2024-03-14", "2024-05-06"]).as_unit("us"),
+}
+GERMAN = "town;size;price;day\nNîmes;1.200;1,5;02.01.2024\nNone;35;;14.03.2024\nOslo;7;-2,25;06.05.2024\n"
+SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "german": GERMAN,
+    "german with a title": "Sales, by town\nMarch, 2024\n" + GERMAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "sep line": "sep=;\n" + GERMAN,
+    "titles": "Sales,,,\nExported,2024-06-01,,\n,,,\n" + CLEAN,
+    "blank rows": "\n" + CLEAN.replace("\nOslo", "\n\n,,,\n  \nOslo") + ",,,\n",
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing separators": HEAD + BODY.replace("\n", ",\n"),
+    "empty margin": "".join(f",{line},\n" for line in CLEAN.splitlines()),
+    "totals": CLEAN + "Total,1242,-0.75,\n",
+    "money": CLEAN.replace("1200", '"1,200"').replace("1.5", "$1.50").replace("-2.25", "($2.25)"),
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "table"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, **options)
+
+    return read
+
+
+@pytest.mark.parametrize("case", SAVED)
+def test_files_as_people_save_them(read, case):
+    pd.testing.assert_frame_equal(read(SAVED[case]), pd.DataFrame(EXPECTED), check_dtype=False)
+
+
+def test_parquet_and_other_encodings(read):
+    expected = pd.DataFrame(EXPECTED)
+    pd.testing.assert_frame_equal(read(expected.to_parquet()), expected)
+    for encoding in ("cp1252", "utf-16"):
+        pd.testing.assert_frame_equal(read(CLEAN.encode(encoding), encoding=encoding), expected)
+
+
+COUNTED = "a;b\n" + "".join(f"{n};x\n" for n in range(300))
+REFUSED = {
+    "empty": ("", "empty"),
+    "header only": (HEAD, "no data rows"),
+    "no header": (BODY, "header=False"),
+    "no header over text": ("a,x\nb,x\na,y\n", "header=False"),
+    "units": (HEAD + ",m2,EUR,UTC\n" + BODY, "units"),
+    "long row": (CLEAN + "Rome, Italy,1,2,2024-01-01\n", "data row 4 has more cells"),
+    "late long row": (COUNTED + "1;2;3;4;5\n", "line 302 has more cells"),
+    "open quote": (CLEAN + '"Rome,1,2,2024-01-01\n', "quotation mark"),
+    "typo": (COUNTED + "about 5;x\n", "'a', data row 301: 'about 5'"),
+    "late 1.234": (COUNTED + "1.234;x\n", "'a'.*'1.234'.*decimal="),
+    "day or month": ("a,b\n01/02/2024,x\n", "'a'.*'01/02/2024'.*dayfirst="),
+    "cp1252": (CLEAN.encode("cp1252"), "encoding="),
+    "workbook": (b"PK\x03\x04", "save the table as CSV"),
+    "cut gzip": (SAVED["gzip"][:-9], "truncated"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_errors_name_the_cause(read, case):
+    content, message = REFUSED[case]
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS"])
+def test_limits(read, monkeypatch, limit):
+    monkeypatch.setattr(reading, limit, 500)
+    with pytest.raises(ValueError, match="limit"):
+        read(gzip.compress(b"a,b\n" + b"1,2\n" * 1000))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["None", "NA", "x"], ["007", "7", "8"], ["None", "1", "2"], ["1.1", "1.10", "2"], ["TRUE", "false"]],
+)
+def test_labels_are_kept(read, labels):
+    assert read("x,y\n" + "".join(f"1,{label}\n" for label in labels), target="Y")["y"].tolist() == labels
+
+
+def test_whole_labels_stay_whole_beside_missing_ones(read):
+    assert list(map(str, read("x,y\n1,0\n2,\n3,1\n", target="y")["y"].dropna())) == ["0", "1"]
+
+
+def test_one_row_is_read_like_the_training_file(read):
+    trained = read("code;size;day\nA1;1.234,5;14/03/2024\n").attrs
+    row = read("CODE;Size;day;note\n12;1.200;01/02/2024;03/04/2024\n", infer=False, **trained)
+    assert row.to_dict("records") == [
+        {"code": "12", "size": 1200, "day": pd.Timestamp("2024-02-01"), "note": "03/04/2024"}
+    ]
+    with pytest.raises(ValueError, match=r"'size'.*'big'"):
+        read("code,size\nA1,big\n", infer=False, **trained)
+
+
+def test_rows_of_missing_values_and_short_rows_are_data(read):
+    assert read("a,b\n1,2\nNA,NA\n,\n3\n4,5\n").fillna(0).to_numpy().tolist() == [
+        [1, 2],
+        [0, 0],
+        [3, 0],
+        [4, 5],
+    ]
+
+
+def test_column_names(read):
+    frame = read(",a,a,A,Net Price\n0,1,2,3,4\n")
+    assert list(frame) == ["1", "a", "a.1", "A", "Net Price"]
+    assert [find_column(frame, name) for name in ("A", "net_price")] == ["A", "Net Price"]
+    with pytest.raises(ValueError, match=r"'b'.*'Net Price'"):
+        find_column(frame, "b")
+    with pytest.raises(ValueError, match="two columns"):
+        read("a,a\n1,2\n", target="a")
+    assert list(read("0,1,2\n5,3,4\n")) == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("file", "shape", "numbers", "missing"),
+    [
+        ("adult-train.csv", (32561, 15), 6, 4262),
+        ("adult-test.csv", (16281, 15), 6, 2203),
+        ("bank-full.csv.gz", (45211, 17), 7, 0),
+        ("california_housing.csv", (20640, 10), 9, 207),
+        ("letter.csv", (20000, 17), 16, 0),
+        ("telco_churn.csv", (7043, 21), 4, 11),
+    ],
+)
+def test_public_tables(shared_data, file, shape, numbers, missing):
+    frame = read_table(shared_data / "tables" / file, header="adult" not in file)
+    assert (frame.shape, frame.select_dtypes("number").shape[1]) == (shape, numbers)
+    assert frame.isna().sum().sum() == missing
+    if "adult" in file:
+        assert set(match_labels(frame["15"], ["<=50K", ">50K"])) == {"<=50K", ">50K"}
+
+
+def test_written_text_stays_text():
+    file = io.StringIO()
+    write_csv(pd.DataFrame({"=y": ["=1+1", "-1", "-a", "a,b", None], "n": [-1.5, 2, 3, 4, 5]}), file)
+    assert file.getvalue() == "'=y,n\n'=1+1,-1.5\n-1,2.0\n'-a,3.0\n\"a,b\",4.0\n,5.0\n"
