@@ -119,7 +119,7 @@ def _read_png(path: Path, height: int, width: int) -> NDArray[np.float32]:
         small = np.asarray(Image.fromarray(grey).resize((columns, rows), method))
         top, left = (height - rows) // 2, (width - columns) // 2
         grey = np.pad(small, ((top, height - rows - top), (left, width - columns - left)))
-    return np.clip(grey, 0, 255, dtype=np.float32)
+    return grey.clip(0, 255)
 
 
 def _grey(image: Image.Image) -> NDArray[np.float32]:

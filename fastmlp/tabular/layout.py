@@ -72,7 +72,8 @@ def find_layout(lines: list[str], header: bool, expected: Collection[str]) -> La
             f"line {ends[start]} ({separator.join(names)[:60]}) looks like data, not column names: "
             "if the file has no header, give `--no-header` (`header=False` in Python)"
         )
-    if len(below) > 2 and is_wording(below[0]) and (len(typed) > 1 or not all(at(below[0], used))):
+    under = set(at(below[0], typed)) - MISSING_WORDS if len(below) > 2 else set()
+    if under and not under & values and (len(typed) > 1 or not all(at(below[0], used))):
         raise ValueError(
             f"the row under the column names ({separator.join(below[0])[:60]}) looks like units or a second "
             "header: keep one row of names"

@@ -77,10 +77,10 @@ def read_table(
     except ValueError as error:
         ambiguous = isinstance(error, values.AmbiguousValueError)
         raise (values.AmbiguousValueError if ambiguous else ValueError)(f"{path}: {error}") from error
-    if label is not None and table[label].dtype == np.float64 and table[label].hasnans:
-        table[label] = (
-            table[label].convert_dtypes() if table[label].nunique() <= _FEW_LABELS else table[label]
-        )
+    if label is not None and table[label].dtype == np.float64:
+        labels = table[label].dropna()
+        if ((labels == labels.round()) & (labels.abs() < 2**53)).all():  # label 1 must not become 1.0
+            table[label] = table[label].astype("Int64" if table[label].hasnans else np.int64)
     table.attrs = {"kinds": found, "decimal": decimal, "dayfirst": dayfirst}
     return table
 
@@ -201,7 +201,7 @@ def _read_text(
         raise ValueError(
             "the file holds NUL bytes: it is not a text table, or it needs `--encoding utf-16-le`"
         )
-    stream = io.BytesIO(text.replace("\r\n", "\n").replace("\r", "\n").encode())
+    stream = io.BytesIO((text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).encode())
     del text
     lines = [line.decode() for line in itertools.islice(stream, _SAMPLE_LINES)]
     layout = find_layout(lines, header, {name.lower() for name in (*kinds, target) if name})
@@ -285,7 +285,7 @@ def _parse(
                 names=columns,
                 index_col=False,
                 skipinitialspace=True,
-                dtype={i: object for i in columns if i not in plain},
+                dtype={i: str for i in columns if i not in plain},
                 keep_default_na=False,
                 na_values={i: missing if i in plain else [""] for i in columns},
                 decimal=point or "\x01",  # with no mark, any fraction makes its column text
@@ -306,7 +306,7 @@ def _too_many(layout: Layout) -> str:
 
 def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
     """Drop a last row that starts with "Total" and holds the sum of a column."""
-    first = frame.iloc[-1].dropna()[:1] if len(frame) > 2 else ()
+    first = [cell for name in frame if pd.notna(cell := frame[name].iloc[-1])][:1] if len(frame) > 2 else []
     if any(re.fullmatch(r"(grand )?(totals?|sum):?", str(cell).strip().lower()) for cell in first):
         for name, mark in itertools.product(frame, ".,"):
             with contextlib.suppress(ValueError):

@@ -44,7 +44,7 @@ class AmbiguousValueError(ValueError):
 def to_text(column: pd.Series) -> pd.Series:
     """Text without surrounding space. Only an empty cell and `?` are missing; the float 7.0 is "7"."""
     codes, words = _distinct(column)
-    words = words.str.normalize("NFC")
+    words = _normalize(words, "NFC").str.replace("\u00a0", " ")
     return _expand(words.mask(words.isin(["", "?"])), codes, column)
 
 
@@ -136,12 +136,11 @@ def infer_kind(column: pd.Series, typos: int = 0) -> Kind:
         return "date"
     if pd.api.types.is_numeric_dtype(column):
         return "number"
-    words = _distinct(column)[1]
     kinds: list[Kind] = ["number", "date"]
-    for part in (words[:200], words):  # the first few rule out most text cheaply
-        text = _present(part)
+    for part, least in ((column.iloc[:200], typos), (column, 0)):  # the first rows rule out most text cheaply
+        text = _present(_distinct(part)[1])
         strays = {kind: (~looks_like(text, kind)).sum() for kind in kinds}
-        kinds = [kind for kind in kinds if strays[kind] <= (min(typos, len(text) // 10))]
+        kinds = [kind for kind in kinds if strays[kind] <= max(least, min(typos, len(text) // 10))]
         if not kinds:
             return "text"
     if text.empty or (kinds[0] == "number" and text.str.fullmatch(r"0[0-9]+|[0-9]{19,}").any()):
@@ -195,7 +194,15 @@ def _spell(value: object) -> str:
 def _distinct(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     """The distinct values as trimmed strings, and each row's position among them (-1 where missing)."""
     codes, distinct = pd.factorize(column)
-    return codes, pd.Series([_spell(value) for value in np.asarray(distinct, dtype=object)], dtype=str)
+    if isinstance(distinct, pd.CategoricalIndex):
+        distinct = distinct.categories.take(distinct.codes)
+    if distinct.inferred_type == "string":
+        return codes, pd.Series(distinct, dtype=str).str.strip()
+    return codes, pd.Series([_spell(value) for value in distinct], dtype=str)
+
+
+def _normalize(words: pd.Series, form: str) -> pd.Series:
+    return words.str.normalize(form) if words.str.contains(r"[^ -~]").any() else words
 
 
 def _expand(distinct: pd.Series, codes: NDArray[np.intp], column: pd.Series) -> pd.Series:
@@ -208,7 +215,7 @@ def _cell(column: pd.Series, codes: NDArray[np.intp], words: pd.Series, at: int)
 
 def _present(words: pd.Series) -> pd.Series:
     """The values not missing, in lower case, with full-width digits and no-break spaces made plain."""
-    text = words.str.normalize("NFKC").str.lower()
+    text = _normalize(words, "NFKC").str.lower()
     return text[~text.isin(MISSING_WORDS)]
 
 
@@ -229,6 +236,8 @@ def _bare_numbers(text: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 def _full_years(text: pd.Series) -> pd.Series:
     """Write two-digit years in full: 69 to 99 are in the 1900s, as in `strptime`."""
+    if not text.str.match(r"\d\d?[-/.]\d\d?[-/.]\d\d\b").any():
+        return text
     for century, years in (("19", r"69|[7-9]\d"), ("20", r"\d\d")):
         short = rf"^(\d\d?[-/.]\d\d?)([-/.])({years})\b"
         text = text.str.replace(short, rf"\1\2:{century}\3", regex=True)

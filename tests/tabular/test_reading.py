@@ -68,7 +68,7 @@ REFUSED = {
     "header only": (HEAD, "no data rows"),
     "no header": (BODY, "header=False"),
     "no header over text": ("a,x\nb,x\na,y\n", "header=False"),
-    "units": (HEAD + ",m2,EUR,UTC\n" + BODY, "units"),
+    "units": (HEAD + ",m2,$,\n" + BODY, "units"),
     "long row": (CLEAN + "Rome, Italy,1,2,2024-01-01\n", "data row 4 has more cells"),
     "late long row": (COUNTED + "1;2;3;4;5\n", "line 302 has more cells"),
     "open quote": (CLEAN + '"Rome,1,2,2024-01-01\n', "quotation mark"),
