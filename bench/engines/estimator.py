@@ -33,12 +33,15 @@ def jobs(build: Callable[[Workload, int], Any]) -> tuple[Job, Job, Job]:
         return lambda: model.fit(X, y).loss_
 
     def predict(case: Workload, threads: int) -> Turn:
-        model, batches = build(case, threads).partial_fit(*examples(case), _classes(case)), requests(case)
+        model, batches = (
+            build(case, threads).partial_fit(*examples(case), classes=_classes(case)),
+            requests(case),
+        )
         return lambda: sum([int(model.predict(batch)[0]) for batch in batches]) / len(batches)
 
     def partial_fit(case: Workload, threads: int) -> Turn:
         X, y = examples(case)
-        model = build(case, threads).partial_fit(X[-1:], y[-1:], _classes(case))
+        model = build(case, threads).partial_fit(X[-1:], y[-1:], classes=_classes(case))
         rows = [(X[i : i + 1], y[i : i + 1]) for i in range(case.repeats)]
         return lambda: sum([model.partial_fit(*row).loss_ for row in rows]) / len(rows)
 
