@@ -12,7 +12,7 @@ from joblib import cpu_count
 from bench import report, startup, workloads
 from bench.data import FOLDER_VARIABLES
 from bench.engines import ENGINES
-from bench.turns import Worker, race
+from bench.turns import Worker, core_peak, race
 from bench.workloads import Workload
 
 COMMANDS = {
@@ -60,12 +60,6 @@ def select(available: list[str], patterns: list[str]) -> list[str]:
         if not any(fnmatch(name, pattern) for name in available):
             sys.exit(f"Nothing is called {pattern!r}. Choose from: {', '.join(available)}.")
     return [name for name in available if any(fnmatch(name, pattern) for pattern in patterns)]
-
-
-def core_peak() -> float:
-    from fastmlp.kernels.peak import fma_peak
-
-    return fma_peak()
 
 
 def compare(args: argparse.Namespace) -> bool:

@@ -117,3 +117,9 @@ def race(
 
 def fastest(timings: Iterable[Timing]) -> Timing:
     return min(timings, key=lambda timing: timing.seconds)
+
+
+def core_peak() -> float:
+    from fastmlp.kernels.peak import fma_peak
+
+    return fma_peak()
