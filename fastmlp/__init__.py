@@ -1,0 +1,70 @@
+"""Train and serve multilayer perceptrons on a CPU, with fused Numba kernels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import files
+from .distortion import Distortion
+from .history import History
+from .layers import Dense, Normal, Uniform
+from .losses import Loss
+from .model import MLP
+from .optimizers import SGD, Adam
+from .stopping import EarlyStopping
+from .training import DivergenceError
+
+if TYPE_CHECKING:
+    from . import datasets, distributed, reference
+    from .estimators import MLPClassifier, MLPRegressor
+    from .exchange import from_sklearn, from_torch, to_onnx, to_torch
+    from .tabular import TabularClassifier, TabularRegressor
+
+__version__ = "0.1.0"
+__all__ = [
+    "MLP",
+    "SGD",
+    "Adam",
+    "Dense",
+    "Distortion",
+    "DivergenceError",
+    "EarlyStopping",
+    "History",
+    "Loss",
+    "MLPClassifier",
+    "MLPRegressor",
+    "Normal",
+    "TabularClassifier",
+    "TabularRegressor",
+    "Uniform",
+    "datasets",
+    "distributed",
+    "from_sklearn",
+    "from_torch",
+    "load",
+    "reference",
+    "to_onnx",
+    "to_torch",
+]
+
+# These cost a second or more to import, so they are imported on first use.
+_LAZY = {
+    "estimators": ("MLPClassifier", "MLPRegressor"),
+    "exchange": ("from_sklearn", "from_torch", "to_onnx", "to_torch"),
+    "tabular": ("TabularClassifier", "TabularRegressor"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("datasets", "distributed", "reference"):
+        return importlib.import_module(f".{name}", __name__)
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def load(path: files.FilePath) -> Any:
+    """The `MLP`, `TabularClassifier` or `TabularRegressor` that `save` wrote."""
+    if files.kind_of(path) == "tabular":
+        return importlib.import_module(".tabular", __name__).load(path)
+    return MLP.load(path)

@@ -1,0 +1,94 @@
+"""What a model needs from its arithmetic. The compiled engine and the NumPy reference both provide it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .data import Array, Data, Rows, State, Steps
+from .distortion import Distortion
+from .spec import Spec
+
+MOMENTS = ("moment1", "moment2")
+
+
+class Totals(NamedTuple):
+    """The rows done, and their loss and hits. In training each row counts its batch's mean."""
+
+    rows: int
+    loss: float
+    hits: float
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Where scikit-learn's arithmetic differs from PyTorch's."""
+
+    penalty: float = 0.0  # penalty / 2 * |weights|^2 is added to a batch's summed loss
+    late_eps: bool = False  # Adam's eps is added before the bias correction, not after
+    loss_cap: float = math.inf  # the largest cross-entropy that one term reports
+
+
+class Backend(ABC):
+    """Holds the state. It trusts its arguments: `checks` has seen them."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.threads: int | None = None
+        self.conventions = Conventions()
+        self.steps_taken = 0  # by the optimizer; also the position in the dropout stream
+
+    @abstractmethod
+    def read(self, slot: int = 0) -> State:
+        """Copies of the parameters and running statistics, or with slot 1 or 2 of that moment."""
+
+    @abstractmethod
+    def write(self, state: State, slot: int = 0) -> None:
+        """Overwrite the arrays that `state` names."""
+
+    @abstractmethod
+    def snapshot(self) -> Any:
+        """The parameters and running statistics, in whatever form `restore` takes."""
+
+    @abstractmethod
+    def restore(self, snapshot: Any) -> None: ...
+
+    @abstractmethod
+    def reset_optimizer(self) -> None:
+        """Zero the moments and `steps_taken`."""
+
+    @abstractmethod
+    def state_is_finite(self) -> bool: ...
+
+    @abstractmethod
+    def is_finite(self, X: Rows) -> bool:
+        """Whether the rows are finite in the model's type."""
+
+    @abstractmethod
+    def outputs(self, X: Rows, depth: int, link: str) -> Array | None:
+        """A link function of the output of the first `depth` layers, or None if X is not finite."""
+
+    @abstractmethod
+    def train(self, data: Data, steps: Steps) -> Iterator[Totals]:
+        """Take the steps, reporting on the way. A lone row is normalised by the running statistics."""
+
+    @abstractmethod
+    def score(self, data: Data) -> Totals:
+        """The mean loss and accuracy of the model as it predicts."""
+
+    @abstractmethod
+    def gradients(self, data: Data, batch_statistics: bool) -> tuple[float, State]:
+        """The mean loss, dropout off, and its gradient for each parameter."""
+
+    @abstractmethod
+    def input_gradients(self, data: Data, linear: bool) -> Array:
+        """For each row, the gradient of its loss or, if `linear`, of the sum of y times the last layer's output."""
+
+    @abstractmethod
+    def batch_statistics(self, data: Data) -> State:
+        """Set the running statistics to those of these rows as one batch, dropout off, and return them."""
+
+    @abstractmethod
+    def distort(self, data: Data, distortion: Distortion, seed: int) -> Array:
+        """The images under random warps."""

@@ -1,0 +1,231 @@
+"""The one input check: whatever a caller passes becomes `Data`, or an error that names the cause."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from . import options
+from .data import PIECE_VALUES, Array, Data, Rows, State, as_dense, row_slices
+from .spec import Spec
+
+
+def _is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # if nobody has imported it, this is not one of its types
+    return sparse is not None and bool(sparse.issparse(value))
+
+
+def numbers(name: str, value: Any) -> Array:
+    """`value` as an array of booleans, integers or floats."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
+    if value is None:
+        raise TypeError(f"{name} must be an array of numbers, not None")
+    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
+        value = value.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(value.toarray() if _is_sparse(value) else value)
+        if array.dtype == object:
+            array = array.astype(float)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not values of type {array.dtype}")
+    return array
+
+
+def _refuse(name: str, value: Any, row: int, column: int | None, dtype: str) -> NoReturn:
+    place = f"row {row}" if column is None else f"row {row}, column {column}"
+    if np.isfinite(value):
+        raise ValueError(f"{name} has {value!s} at {place}, which is too large for {dtype}")
+    raise ValueError(
+        f"{name} has {'NaN' if np.isnan(value) else 'infinity'} at {place}; every value must be finite"
+    )
+
+
+def finite(name: str, values: Array, dtype: str, first_row: int = 0, scale: float = 1.0) -> Array:
+    """`values` as a C-ordered array of `dtype`, in which all are finite."""
+    if values.dtype == dtype and scale == 1:
+        converted = scaled = np.ascontiguousarray(values)
+    else:
+        with np.errstate(over="ignore", invalid="ignore"):
+            converted = np.ascontiguousarray(values, dtype)
+            scaled = converted if scale == 1 else converted * scale
+    good = np.isfinite(scaled)
+    if not good.all():
+        row, *column = place = np.unravel_index(np.argmin(good), good.shape)
+        _refuse(name, values[place], first_row + int(row), int(column[0]) if column else None, dtype)
+    return converted
+
+
+def refuse_features(name: str, X: Rows, spec: Spec) -> NoReturn:
+    """Name the value that a backend found not to be finite."""
+    for rows in row_slices(*X.shape):
+        piece = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray()
+        finite(name, piece, spec.dtype, rows.start, spec.rescale[0])
+    raise ValueError(f"{name} has values that are too large for {spec.dtype}")
+
+
+def _sparse_features(name: str, X: Any, dtype: str) -> Rows:
+    """CSR with int32 indices, int64 row starts and finite values. The kernels trust its structure."""
+    from scipy import sparse
+
+    if X.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not values of type {X.dtype}")
+    try:  # rebuilt from its parts, which the caller may have edited, before SciPy's own C code walks them
+        if X.format in ("csr", "csc", "bsr"):
+            X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+            X.check_format()
+        elif X.format == "coo":
+            X = sparse.coo_array((X.data, X.coords), shape=X.shape)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
+    X = sparse.csr_array(X)
+    if (np.diff(X.indptr) < 0).any():
+        raise ValueError(f"{name} is not a valid sparse matrix: its row starts decrease")
+    with np.errstate(over="ignore"):
+        values = np.ascontiguousarray(X.data, dtype)
+    if not np.isfinite(values).all():
+        entry = int(np.argmin(np.isfinite(values)))
+        _refuse(
+            name, X.data[entry], int(np.searchsorted(X.indptr, entry, "right")) - 1, X.indices[entry], dtype
+        )
+    X.data = values
+    return X
+
+
+def features(name: str, X: Any, spec: Spec) -> Rows:
+    """Rows of the right width. Dense values are left for a backend to scan, which is faster."""
+    sparse = _is_sparse(X)
+    if not sparse:
+        X = numbers(name, X)
+        if X.ndim > 2 and len(X):
+            X = X.reshape(len(X), -1)
+    if X.ndim and X.shape[0] == 0:
+        raise ValueError(f"{name} has no rows; expected at least one")
+    if X.ndim != 2:
+        raise ValueError(
+            f"{name} has shape {X.shape}; expected (rows, {spec.inputs}). For one row, pass [row]"
+        )
+    if X.shape[1] != spec.inputs:
+        raise ValueError(f"{name} has {X.shape[1]} columns; the model expects {spec.inputs}")
+    if sparse:
+        return _sparse_features(name, X, spec.dtype)
+    if X.size > 4 * PIECE_VALUES:
+        return X
+    dense = as_dense(X, spec.dtype)
+    return X if dense is not X and X.dtype.kind == "f" and not np.isfinite(dense).all() else dense
+
+
+def _one_each(name: str, values: Array, rows: int) -> None:
+    if values.ndim == 0 or len(values) != rows:
+        raise ValueError(f"{name} has {len(values) if values.ndim else 'no'} rows, but X has {rows}")
+
+
+def _refuse_outside(name: str, values: Array, good: Array, expected: str) -> None:
+    if not good.all():
+        place = np.unravel_index(np.argmin(good), good.shape)
+        raise ValueError(f"{name} has {values[place]!s} at row {place[0]}; expected {expected}")
+
+
+def targets(name: str, y: Any, rows: int, spec: Spec) -> Array:
+    """int32 labels for cross-entropy, else a real matrix with a column for each output."""
+    y, outputs, loss = numbers(name, y), spec.outputs, spec.loss.name
+    _one_each(name, y, rows)
+    if loss == "cross_entropy":
+        if y.size != rows:
+            raise ValueError(
+                f"{name} has shape {y.shape}; cross_entropy expects one label a row, not one-hot rows"
+            )
+        y = y.reshape(rows)
+        if y.dtype.kind == "f" or not 0 <= y.min() <= y.max() < outputs:
+            exact = finite(name, y, "float64")
+            good = (exact >= 0) & (exact < outputs) & (exact == np.floor(exact))
+            _refuse_outside(name, y, good, f"a whole label from 0 to {outputs - 1}")
+        return np.ascontiguousarray(y, np.int32)
+    y = y[:, None] if y.ndim == 1 else y
+    if loss == "quantile" and y.shape == (rows, 1) and isinstance(spec.loss.quantile, tuple):
+        y = np.repeat(y, outputs, axis=1)  # several quantiles of one target
+    if y.shape != (rows, outputs):
+        raise ValueError(
+            f"{name} has shape {y.shape}; expected ({rows}, {outputs}), a column for each output"
+        )
+    values = finite(name, y, spec.dtype)
+    if loss == "binary_cross_entropy":
+        _refuse_outside(name, y, (values >= 0) & (values <= 1), "a label or probability from 0 to 1")
+    elif loss == "poisson":
+        _refuse_outside(name, y, values >= 0, "a count or rate of at least 0")
+    return values
+
+
+def class_weights(class_weight: Any, y: Array, spec: Spec, weights: Array | None = None) -> Array:
+    """Each row's weight from its class. "balanced" gives every class present the same total."""
+    if not spec.loss.classifies or (y.ndim == 2 and (y.shape[1] > 1 or not np.isin(y, (0, 1)).all())):
+        raise ValueError("class_weight needs one class label a row; use sample_weight instead")
+    labels, classes = y.reshape(-1).astype(np.intp), max(spec.outputs, 2)
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(labels, weights, classes)
+        table = totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals > 0, totals, 1)
+    elif isinstance(class_weight, Mapping):
+        table = np.ones(classes)
+        for label, weight in class_weight.items():
+            if label not in range(classes):
+                raise ValueError(f"class_weight has the label {label!r}; expected 0 to {classes - 1}")
+            table[int(label)] = options.real(f"class_weight[{label}]", weight)
+    else:
+        raise ValueError(
+            f'class_weight must be "balanced" or a dict from label to weight, not {class_weight!r}'
+        )
+    return table[labels]  # type: ignore[no-any-return]
+
+
+def row_weights(name: str, sample_weight: Any, class_weight: Any, y: Array, spec: Spec) -> Array | None:
+    """Weights with a largest value of one, so that no product of them can overflow."""
+    weights = None
+    if sample_weight is not None:
+        given = numbers(name, sample_weight)
+        _one_each(name, given, len(y))
+        if given.size != len(y):
+            raise ValueError(f"{name} has shape {given.shape}; expected one weight a row")
+        weights = finite(name, given.reshape(-1), "float64")
+        _refuse_outside(name, weights, weights >= 0, "a weight of at least 0")
+        weights = weights / (weights.max() or 1)
+    if class_weight is not None:
+        weights = class_weights(class_weight, y, spec, weights) * (1 if weights is None else weights)
+    if weights is None:
+        return None
+    if not weights.any():
+        raise ValueError("all weights are zero; at least one row must have a weight above 0")
+    weights = weights / weights.max()
+    return np.where(weights < 1e-30, 0, weights).astype(spec.dtype)
+
+
+def dataset(
+    spec: Spec, X: Any, y: Any, sample_weight: Any = None, class_weight: Any = None, role: str = ""
+) -> Data:
+    X = features(f"{role}X", X, spec)
+    y = targets(f"{role}y", y, X.shape[0], spec)
+    weights = row_weights(f"{role}sample_weight", sample_weight, class_weight, y, spec)
+    return Data(X, y, weights, dense=spec.rescale != (1, 0))
+
+
+def state(given: Any, shapes: Mapping[str, tuple[int, ...]], dtype: str) -> State:
+    """Finite arrays with exactly these names and shapes."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"the state must be a dict of arrays, not {type(given).__name__}")
+    missing, unknown = (
+        [name for name in shapes if name not in given],
+        [name for name in given if name not in shapes],
+    )
+    if missing or unknown:
+        raise ValueError(f"the state does not fit the model: missing {missing}, unexpected {unknown}")
+    arrays = {}
+    for name, shape in shapes.items():
+        array = numbers(name, given[name])
+        if array.shape != shape:
+            raise ValueError(f"{name} has shape {array.shape}; expected {shape}")
+        arrays[name] = finite(name, array, dtype)
+        if name.endswith(("running_var", "moment2")):
+            _refuse_outside(name, array, array >= 0, "a variance of at least 0")
+    return arrays

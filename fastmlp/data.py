@@ -1,0 +1,104 @@
+"""Checked data, and the ways to walk through it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Rows: TypeAlias = Any  # a two-dimensional array, or a SciPy CSR matrix
+State: TypeAlias = dict[str, Array]
+
+PIECE_VALUES = 2**21  # rows that need converting are converted this many values at a time
+_DIRECT = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
+
+
+def is_direct(X: Rows) -> bool:
+    """Whether the kernels can read these rows where they lie."""
+    if not isinstance(X, np.ndarray):
+        return bool(X.nnz <= 0.3 * X.shape[0] * X.shape[1])  # a fuller matrix is faster as dense pieces
+    return X.dtype in _DIRECT and (X.strides[1] == X.itemsize or X.shape[1] == 1)
+
+
+def as_dense(X: Rows, dtype: str) -> Array:
+    """Rows as an array that the kernels can read. Too large a value becomes infinite."""
+    X = X if isinstance(X, np.ndarray) else X.toarray()
+    if is_direct(X):
+        return X  # type: ignore[no-any-return]
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(X, np.uint8 if X.dtype in (bool, np.uint8) else dtype)
+
+
+def row_slices(rows: int, width: int) -> Iterator[slice]:
+    size = max(PIECE_VALUES // width, 1)
+    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+@dataclass(slots=True)
+class Data:
+    """Features, and for each row its target (an int32 label or a row of reals) and weight."""
+
+    X: Rows
+    y: Array | None = None
+    weights: Array | None = None
+    subset: Array | None = None  # the rows in use; None: all
+    dense: bool = False  # sparse rows must be made dense, a piece at a time
+    notes: dict[str, Any] = field(default_factory=dict)  # what a backend has found out about X
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0]) if self.subset is None else len(self.subset)
+
+    @property
+    def direct(self) -> bool:
+        return is_direct(self.X) and not (self.dense and not isinstance(self.X, np.ndarray))
+
+    @property
+    def total_weight(self) -> float:
+        if self.weights is None:
+            return len(self)
+        return float((self.weights if self.subset is None else self.weights[self.subset]).sum(dtype=float))
+
+    def select(self, positions: Array) -> "Data":
+        """The rows at these positions, without copying them."""
+        return replace(self, subset=positions if self.subset is None else self.subset[positions])
+
+    def piece(self, rows: slice, X: Array) -> "Data":
+        """The rows at a range of positions, with `X` as their features."""
+        index = self.index(rows)
+        y, weights = (None if values is None else values[index] for values in (self.y, self.weights))
+        return Data(X, y, weights, notes=self.notes)
+
+    def index(self, rows: slice) -> Array | slice:
+        return rows if self.subset is None else self.subset[rows]
+
+
+@dataclass(slots=True)
+class Steps:
+    """Consecutive batches of `batch_size` rows, of which the last takes all that are left."""
+
+    batch_size: int
+    count: int
+    rates: Array | None = None  # a factor on the learning rate for each step
+    scales: Array | None = None  # a factor on each step's summed loss; None: 1 / rows
+
+    def pieces(self, rows: int, width: int) -> Iterator[tuple[slice, "Steps"]]:
+        """Cut into runs of whole steps with about PIECE_VALUES values each."""
+        size = max(PIECE_VALUES // width // self.batch_size, 1)
+        for first in range(0, self.count, size):
+            last = min(first + size, self.count)
+            rates, scales = (
+                None if values is None else values[first:last] for values in (self.rates, self.scales)
+            )
+            stop = rows if last == self.count else last * self.batch_size
+            yield slice(first * self.batch_size, stop), Steps(self.batch_size, last - first, rates, scales)
+
+
+def direct_pieces(data: Data, steps: Steps, dtype: str) -> Iterator[tuple[Data, Steps]]:
+    """The work as it is if the kernels can read the rows, else in converted pieces."""
+    if data.direct:
+        yield data, steps
+        return
+    for rows, part in steps.pieces(len(data), data.X.shape[1]):
+        yield data.piece(rows, as_dense(data.X[data.index(rows)], dtype)), part

@@ -1,0 +1,46 @@
+"""Aligned memory for the kernels."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data import Array
+from ..kernels.layout import PANEL_BYTES
+
+
+def address(array: Array | None) -> int:
+    return 0 if array is None else int(array.ctypes.data)
+
+
+def allocate(count: int, dtype: Any) -> Array:
+    """Zeros on cache lines of their own. Pages that are never touched take no memory."""
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 2 * PANEL_BYTES, np.uint8)
+    start = -address(raw) % PANEL_BYTES
+    return raw[start : start + size].view(dtype)
+
+
+def lanes_of(dtype: str) -> int:
+    return PANEL_BYTES // np.dtype(dtype).itemsize
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+class Arena:
+    """Keeps alive the arrays whose addresses are in a record."""
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype, self.lanes = dtype, lanes_of(dtype)
+        self.arrays: list[Array] = []
+
+    def array(self, count: int, dtype: Any = None) -> Array:
+        self.arrays.append(allocate(count, dtype or self.dtype))
+        return self.arrays[-1]
+
+    def new(self, count: int, dtype: Any = None, fill: float = 0) -> int:
+        array = self.array(count, dtype)
+        if fill:
+            array[:] = fill
+        return address(array)

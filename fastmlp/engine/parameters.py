@@ -1,0 +1,91 @@
+"""A model's state in the kernels' layout, for the model's whole life."""
+
+import numpy as np
+
+from ..data import Array, State
+from ..kernels import layout
+from ..spec import Spec
+from . import buffers
+from .buffers import address, ceil_div
+
+PAGE_BYTES = 4096
+
+
+class Parameters:
+    """Three slots of one layout: the state and its two moments. A slot is `stride` values long.
+
+    Weights lie panel after panel, which the dense tiles stream. A layer in `by_row` has them row after
+    row instead, which suits sparse input and lets NumPy view them.
+    """
+
+    def __init__(self, spec: Spec, by_row: frozenset[int] = frozenset()) -> None:
+        self.spec, self.by_row, self.lanes = spec, by_row, buffers.lanes_of(spec.dtype)
+        self.panels = [ceil_div(width, self.lanes) for width in spec.widths]
+        self.places: dict[str, slice] = {}
+        size = 0
+        for name in spec.shapes:
+            layer = int(name.partition(".")[0])
+            # A spare line makes the distance between panels odd, so that they do not share cache sets.
+            lines = self.panels[layer] * self.lanes + 1 if name.endswith("weight") else 1
+            self.places[name] = slice(size, size := size + lines * self.panels[layer + 1] * self.lanes)
+        itemsize = np.dtype(spec.dtype).itemsize
+        self.size = size
+        self.stride = size + (PAGE_BYTES // 4 - size * itemsize) % PAGE_BYTES // itemsize  # no 4 KiB aliasing
+        self.slots = buffers.allocate(3 * self.stride, spec.dtype).reshape(3, self.stride)
+        self.address = address(self.slots)
+        self.blocks = np.cumsum(
+            [0] + [a * b for a, b in zip(self.panels, self.panels[1:], strict=False)]
+        ).tolist()
+
+    def distance_to(self, array: Array) -> int:
+        """In values, from the state to the same place in another array of this layout."""
+        return (address(array) - self.address) // self.slots.itemsize
+
+    def view(self, flat: Array, name: str) -> Array:
+        """An array of the state within `flat`. Weights are inputs x panels x lanes."""
+        values, shape = flat[self.places[name]], self.spec.shapes[name]
+        if len(shape) == 1:
+            return values[: shape[0]]
+        panels = ceil_div(shape[1], self.lanes)
+        if int(name.partition(".")[0]) in self.by_row:
+            return values.reshape(-1, panels, self.lanes)[: shape[0]]
+        return values.reshape(panels, -1, self.lanes).transpose(1, 0, 2)[: shape[0]]
+
+    def _parts(self, flat: Array, name: str, array: Array) -> list[tuple[Array, Array]]:
+        """Pairs of views, packed and plain, that together cover one array."""
+        packed = self.view(flat, name)
+        if array.ndim == 1:
+            return [(packed, array)]
+        whole, rest = divmod(array.shape[1], self.lanes)
+        parts = [(packed[:, :whole], array[:, : whole * self.lanes].reshape(len(array), whole, self.lanes))]
+        return [*parts, (packed[:, whole, :rest], array[:, -rest:])] if rest else parts
+
+    def read(self, flat: Array, names: tuple[str, ...]) -> State:
+        state = {name: np.empty(self.spec.shapes[name], self.spec.dtype) for name in names}
+        for name, array in state.items():
+            for packed, plain in self._parts(flat, name, array):
+                plain[...] = packed
+        return state
+
+    def write(self, flat: Array, state: State) -> None:
+        for name, array in state.items():
+            for packed, plain in self._parts(flat, name, array):
+                packed[...] = plain
+
+    def describe(self, index: int, record: layout.Layer) -> None:
+        """Fill in the part of a record that all batches share."""
+        layer, lanes = self.spec.layers[index], self.lanes
+        record.inputs, record.activation = self.spec.widths[index], layout.ACTIVATIONS.index(layer.activation)
+        record.batch_norm, record.dropout, record.first_block = (
+            layer.batch_norm,
+            layer.dropout,
+            self.blocks[index],
+        )
+        for name in layer.shapes(0):
+            start = self.address + self.places[f"{index}.{name}"].start * self.slots.itemsize
+            if name != "weight":
+                setattr(record, "bias" if name == "beta" else name, start)
+            elif index in self.by_row:
+                record.weight = layout.Matrix(start, self.panels[index + 1] * lanes, lanes)
+            else:
+                record.weight = layout.Matrix(start, lanes, (self.panels[index] * lanes + 1) * lanes)

@@ -1,0 +1,104 @@
+"""Inference: a pool of workspaces, so that any number of threads can predict at once."""
+
+import ctypes
+from functools import partial
+
+import numpy as np
+
+from ..data import Array, Data, Rows, as_dense, row_slices
+from ..kernels import layout, predict
+from ..kernels.entries import compiled
+from . import sources, threads
+from .buffers import address, allocate
+from .parameters import Parameters
+from .plan import SECONDS_A_LINE
+from .workspace import Needs, Workspace
+
+LINKS = {name: number for number, name in enumerate(layout.LINKS)}
+
+
+class _Server:
+    """One thread's record and buffers."""
+
+    def __init__(self, parameters: Parameters, version: Array, block_rows: int, csr: bool) -> None:
+        spec = parameters.spec
+        skip = sources.can_skip(spec) and not csr
+        self.space = Workspace(parameters, Needs(block_rows, lists=skip, entries=0 if csr else None))
+        self.record = layout.Server(
+            block_rows=block_rows, skip_zeros=skip, version=address(version), version_seen=-1
+        )
+        self.space.equip(self.record.worker, self.space.batch())
+        source = self.record.source
+        source.kind, source.center = sources.KINDS[np.dtype(spec.dtype)], self.space.zeros
+        source.scale, source.shift = spec.rescale
+        self.address = ctypes.addressof(self.record)
+
+
+class Serving:
+    def __init__(self, parameters: Parameters, version: Array) -> None:
+        self.parameters, self.version, spec = parameters, version, parameters.spec
+        self.kernel, self.dtype, self.widths = (
+            compiled("predict", spec.dtype),
+            np.dtype(spec.dtype),
+            spec.widths,
+        )
+        lines = parameters.size // parameters.lanes
+        self.row_seconds = (lines + 20 * sum(parameters.panels)) * SECONDS_A_LINE
+        self.few_rows = int(2 * threads.THREAD_SECONDS / self.row_seconds) + 1  # not worth a second thread
+        self.block_rows = 48 if lines < 16_000 else 192
+        self.idle: list[_Server] = []  # set up for arrays of the model's own type
+        self.spare: tuple[list[_Server], list[_Server]] = [], []  # for any dense rows, and for CSR
+        self.no_rows = np.empty((0, 0), self.dtype)
+
+    def _take(self, pool: list[_Server], csr: bool) -> _Server:
+        try:
+            return pool.pop()
+        except IndexError:
+            return _Server(self.parameters, self.version, self.block_rows, csr)
+
+    def outputs(self, X: Rows, depth: int, link: str, most_threads: int | None) -> Array | None:
+        rows, dtype = X.shape[0], self.dtype
+        output = np.empty((rows, 1 if link == "argmax" else self.widths[depth]), dtype)
+        if (
+            rows <= self.few_rows
+            and type(X) is np.ndarray
+            and X.dtype is dtype
+            and X.strides[1] == dtype.itemsize
+        ):
+            server = self._take(self.idle, False)
+            finite = self.kernel(server.address, X, output, depth, LINKS[link])
+            self.idle.append(server)
+            return output if finite else None
+        direct = Data(X, dense=self.parameters.spec.rescale != (1, 0)).direct
+        size = max(int(threads.LONG / self.row_seconds), 4 * self.block_rows) * (
+            1 if isinstance(X, np.ndarray) else 64
+        )
+        slices = (
+            [slice(start, start + size) for start in range(0, rows, size)] if direct else row_slices(*X.shape)
+        )
+        for part in slices:
+            piece = X if direct and rows <= size else X[part] if direct else as_dense(X[part], dtype.name)
+            if not self._share(piece, output[part], depth, LINKS[link], most_threads):
+                return None
+        return output
+
+    def _share(self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None) -> bool:
+        """Threads claim blocks as they come free, so a slow or late one costs next to nothing."""
+        rows, csr = len(output), not isinstance(X, np.ndarray)
+        count = min(threads.allowed(most_threads, rows * self.row_seconds), max(rows // 8, 1))
+        block = min(self.block_rows, -(-rows // (8 * count)) * 8)
+        source, progress = layout.Source(), allocate(predict.COUNTERS, np.int64)
+        source.scale, source.shift = self.parameters.spec.rescale
+        alive = sources.describe(source, X), progress
+
+        def serve(server: _Server, alive: object) -> bool:
+            finite = self.kernel(server.address, self.no_rows, output, depth, link)
+            self.spare[csr].append(server)
+            return bool(finite)
+
+        servers, counters = [self._take(self.spare[csr], csr) for _ in range(count)], address(progress)
+        for server in servers:
+            source.center = server.space.zeros
+            server.record.source, server.record.progress, server.record.block_rows = source, counters, block
+        threads.start((partial(serve, server, alive) for server in servers[1:]), [])
+        return serve(servers[0], alive)

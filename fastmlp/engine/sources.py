@@ -1,0 +1,79 @@
+"""Describing the caller's rows to the kernels, and finding out whether zeros can be skipped."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data import Array, Data, Rows
+from ..kernels import layout
+from ..spec import Spec
+from . import buffers
+from .buffers import address, ceil_div
+
+KINDS = {
+    np.dtype(np.uint8): layout.UINT8,
+    np.dtype(np.float32): layout.FLOAT32,
+    np.dtype(np.float64): layout.FLOAT64,
+}
+SAMPLE_ROWS = 65
+SPARSE_SHARE = 0.3  # up to this share of non-zeros, lists beat the dense tiles in training
+
+
+def can_skip(spec: Spec) -> bool:
+    """Whether the first layer is large enough to repay listing its non-zero inputs."""
+    return spec.inputs >= 64 and spec.widths[1] >= 3 * buffers.lanes_of(spec.dtype)
+
+
+class Pattern(NamedTuple):
+    """Dense rows that are mostly one value a column: that value, and what the network makes of it."""
+
+    center: Array | None
+    offset: Array | None
+    density: float
+
+
+def find_pattern(data: Data, spec: Spec) -> Pattern | None:
+    """Judged once, from a sample. A wrong guess costs time and never changes what is computed."""
+    if "pattern" not in data.notes:
+        rows = data.X.shape[0]
+        worthwhile = isinstance(data.X, np.ndarray) and rows >= 4 * SAMPLE_ROWS and can_skip(spec)
+        picks = (np.arange(SAMPLE_ROWS) * 0.6180339887 % 1 * rows).astype(np.intp) if worthwhile else None
+        data.notes["pattern"] = _pattern_of(data.X[picks].astype(spec.dtype), spec) if worthwhile else None
+    return data.notes["pattern"]  # type: ignore[no-any-return]
+
+
+def _pattern_of(sample: Array, spec: Spec) -> Pattern | None:
+    (scale, shift), density = spec.rescale, np.count_nonzero(sample) / sample.size
+    if density <= SPARSE_SHARE and not shift:
+        return Pattern(None, None, density)
+    # A value that fills most of a column is its median. If the minimum is commoner, as in images, take that.
+    ordered = np.sort(sample, axis=0)
+    low, middle = ordered[0], ordered[len(sample) // 2]
+    common = np.where((sample == low).sum(axis=0) >= (sample == middle).sum(axis=0), low, middle)
+    density = np.count_nonzero(sample != common) / sample.size
+    if density > SPARSE_SHARE:
+        return None
+    lanes = buffers.lanes_of(spec.dtype)
+    center, offset = (buffers.allocate(ceil_div(spec.inputs, lanes) * lanes, spec.dtype) for _ in range(2))
+    center[: spec.inputs], offset[: spec.inputs] = common, common * scale + shift
+    return Pattern(center, offset, density)
+
+
+def describe(source: layout.Source, X: Rows, subset: Array | None = None) -> object:
+    """Point `source` at the rows. Returns what must stay alive while it is in use."""
+    order = None if subset is None else np.ascontiguousarray(subset, np.int64)
+    source.order, source.rows = address(order), X.shape[0] if order is None else len(order)
+    if isinstance(X, np.ndarray):
+        source.kind, source.data, source.row_bytes = KINDS[X.dtype], address(X), X.strides[0]
+        return X, order
+    starts, index = np.ascontiguousarray(X.indptr, np.int64), np.ascontiguousarray(X.indices, np.int32)
+    source.kind = layout.CSR
+    source.csr = layout.Lists(address(starts), address(starts) + 8, address(index), address(X.data))
+    return X, order, starts, index
+
+
+def most_entries(data: Data, rows: int) -> int:
+    """A bound on the non-zeros in `rows` rows of CSR data, rounded up so that it seldom changes."""
+    lengths = np.diff(data.X.indptr)
+    lengths = lengths if data.subset is None else lengths[data.subset]
+    return 1 << int(np.partition(lengths, -rows)[-rows:].sum()).bit_length()

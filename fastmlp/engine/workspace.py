@@ -1,0 +1,93 @@
+"""The buffers of a batch and the scratch of a thread, sized once."""
+
+import ctypes
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data import Array
+from ..kernels import layout
+from ..kernels.target import TILES
+from ..spec import require_memory
+from .buffers import Arena, address, ceil_div
+from .parameters import Parameters
+
+
+class Needs(NamedTuple):
+    """What decides the sizes of a workspace."""
+
+    rows: int
+    backward: bool = False
+    to_input: bool = False
+    lists: bool = False  # of the non-zeros in dense input
+    entries: int | None = None  # for CSR input, the most non-zeros in a batch
+
+
+class Workspace(Arena):
+    def __init__(self, parameters: Parameters, needs: Needs) -> None:
+        super().__init__(parameters.spec.dtype)
+        self.parameters, self.needs = parameters, needs
+        # Room for a row below the batch and for whole blocks; odd, so that panels do not share cache sets.
+        self.lines = ceil_div(needs.rows + 1, self.lanes) * self.lanes + 1
+        self.panels = [0 if needs.entries is not None else parameters.panels[0], *parameters.panels[1:]]
+        lines = self.lines * (
+            self.panels[0] * (1 + 4 * needs.lists) + sum(self.panels[1:]) * (1 + 3 * needs.backward)
+        )
+        require_memory(lines * layout.PANEL_BYTES, f"a batch of {needs.rows:,} rows")
+        self.records: list[object] = []
+        widest = max(self.panels) * self.lanes
+        self.ones, self.zeros = self.new(widest, fill=1), self.new(widest)
+        self.input_gradient: Array | None = None
+
+    def _matrix(self, panels: int) -> layout.Matrix:
+        return layout.Matrix(self.new(panels * self.lines * self.lanes), self.lanes, self.lines * self.lanes)
+
+    def _lists(self, count: int, entries: int) -> layout.Lists:
+        ends = self.new(count, np.int64), self.new(count, np.int64)
+        return layout.Lists(*ends, self.new(entries, np.int32), self.new(entries))
+
+    def _layer(self, index: int, record: layout.Layer) -> None:
+        layer, panels = self.parameters.spec.layers[index], self.panels[index + 1]
+        self.parameters.describe(index, record)
+        record.output = record.normalized = record.slope = self._matrix(panels)
+        record.inv_std = self.new(panels * self.lanes)
+        # The loss writes its gradient even when nothing goes backward.
+        if self.needs.backward or index == len(self.panels) - 2:
+            record.grad = self._matrix(panels)
+        if self.needs.backward and layer.batch_norm:
+            record.normalized = self._matrix(panels)
+        if self.needs.backward and (layer.dropout or layer.activation not in (None, "relu")):
+            record.slope = self._matrix(panels)
+
+    def batch(self) -> layout.Batch:
+        needs, spec, lanes = self.needs, self.parameters.spec, self.lanes
+        layers = (layout.Layer * len(self.panels))()
+        self.records.append(layers)
+        for index, record in enumerate(layers):
+            record.units, record.panels = spec.widths[index], self.parameters.panels[index]
+            if index:
+                self._layer(index - 1, record)
+        layers[0].output = self._matrix(self.panels[0])
+        if needs.to_input:
+            layers[0].grad = self._matrix(self.panels[0])
+            self.input_gradient = self.arrays[-1].reshape(-1, self.lines, lanes).transpose(1, 0, 2)
+        batch = layout.Batch(layers=ctypes.addressof(layers), depth=len(spec.layers))
+        columns = self.parameters.panels[0] * lanes
+        if needs.lists or needs.entries is not None:
+            entries = (needs.rows + 2) * (columns + lanes) if needs.entries is None else needs.entries
+            batch.row_lists = self._lists(needs.rows, entries * needs.lists)
+            if needs.backward:
+                batch.column_lists = self._lists(columns, entries)
+        batch.level, batch.row_total = self.new(self.lines, fill=1), self.new(self.lines, fill=1)
+        batch.row_loss, batch.row_hit, batch.row_weight = (self.new(self.lines) for _ in range(3))
+        return batch
+
+    def equip(self, worker: layout.Worker, batch: layout.Batch) -> None:
+        """Give a thread its batch and its own scratch."""
+        lanes, widest = self.lanes, max(self.panels[1:]) * self.lanes
+        worker.batch, worker.ones, worker.zeros = batch, self.ones, self.zeros
+        worker.scale, worker.shift, worker.offset_product = (self.new(widest) for _ in range(3))
+        worker.one_row = self._lists(1, (max(self.panels) + 1) * lanes)
+        # A strip of transposed weights, a block of gradient, or a transposed panel of input.
+        lines = max(TILES.width * (widest + 1), TILES.list_width * lanes, self.lines * self.needs.lists)
+        worker.scratch = address(self.array(lines * lanes if self.needs.backward else widest))

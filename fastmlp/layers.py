@@ -1,0 +1,93 @@
+"""A layer's description and its first weights."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import options
+from .kernels.layout import ACTIVATIONS
+
+MAX_UNITS = 2**24  # a column number must be exact in float32
+INITS = ("auto", "he", "glorot", "torch")
+
+
+@dataclass(frozen=True)
+class _Spread:
+    scale: float
+    bias: float = 0.0
+
+    def __post_init__(self) -> None:
+        scale, bias = options.real("scale", self.scale, 0, 1e30), options.real("bias", self.bias, 0, 1e30)
+        options.settle(self, scale=scale, bias=bias)
+
+
+class Uniform(_Spread):
+    """Weights from U(-scale, scale) and biases from U(-bias, bias)."""
+
+
+class Normal(_Spread):
+    """Weights and biases from normal distributions with standard deviations `scale` and `bias`."""
+
+
+@dataclass(frozen=True)
+class Dense:
+    """matmul -> BatchNorm -> activation -> dropout. With BatchNorm there is no bias.
+
+    `init` is "he", "glorot", "torch" (the default of `torch.nn.Linear`), a `Uniform` or a `Normal`.
+    "auto" is He before ReLU and its relatives without BatchNorm, and Glorot otherwise.
+    """
+
+    units: int
+    activation: str | None = None
+    _: KW_ONLY
+    batch_norm: bool = False
+    dropout: float = 0.0
+    init: str | Uniform | Normal = "auto"
+
+    def __post_init__(self) -> None:
+        options.one_of("activation", self.activation, ACTIVATIONS)
+        if not isinstance(self.init, Uniform | Normal):
+            options.one_of("init", self.init, INITS)
+        options.settle(
+            self,
+            units=options.whole("units", self.units),
+            batch_norm=options.flag("batch_norm", self.batch_norm),
+            dropout=options.real("dropout", self.dropout, 0, 1),
+        )
+
+    def shapes(self, inputs: int) -> dict[str, tuple[int, ...]]:
+        vectors = ("gamma", "beta", "running_mean", "running_var") if self.batch_norm else ("bias",)
+        return {"weight": (inputs, self.units), **dict.fromkeys(vectors, (self.units,))}
+
+    def _spread(self, inputs: int) -> Uniform | Normal:
+        if not isinstance(self.init, str):
+            return self.init
+        rectified = self.activation in ("relu", "leaky_relu", "silu") and not self.batch_norm
+        if self.init == "torch":
+            return Uniform(inputs**-0.5, inputs**-0.5)
+        if self.init == "he" or (self.init == "auto" and rectified):
+            return Uniform(math.sqrt(6 / inputs))
+        return Uniform(math.sqrt(6 / (inputs + self.units)))
+
+    def initial_state(self, inputs: int, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
+        """Drawn in float32, so that a seed gives the same network in both precisions."""
+        spread = self._spread(inputs)
+
+        def draw(shape: tuple[int, ...], scale: float) -> NDArray[Any]:
+            if isinstance(spread, Normal):
+                values = rng.standard_normal(shape, np.float32)
+            else:
+                values = rng.random(shape, np.float32)
+                values -= 0.5
+                scale *= 2
+            values *= scale
+            return values
+
+        weight = draw((inputs, self.units), spread.scale)
+        if not self.batch_norm:
+            return {"weight": weight, "bias": draw((self.units,), spread.bias) + 0.0}
+        ones, zeros = np.ones(self.units), np.zeros(self.units)
+        return {"weight": weight, "gamma": ones, "beta": zeros, "running_mean": zeros, "running_var": ones}

@@ -1,0 +1,288 @@
+"""The same model in plain NumPy: the oracle for the kernels, and backpropagation in one page."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .backend import Backend, Totals
+from .data import Array, Data, Rows, State, Steps, row_slices
+from .distortion import KNOTS, Distortion, knot_weights
+from .losses import Loss
+from .model import Model
+from .optimizers import Adam
+from .spec import Spec
+
+EPS, MOMENTUM, LEAK = 1e-5, 0.1, 0.01
+
+
+def sigmoid(x: Array) -> Array:
+    tail = np.exp(-np.abs(x))
+    return np.where(x < 0, tail, 1) / (1 + tail)  # type: ignore[no-any-return]
+
+
+def log_softmax(z: Array) -> Array:
+    z = z - z.max(axis=1, keepdims=True)
+    return z - np.log(np.exp(z).sum(axis=1, keepdims=True))  # type: ignore[no-any-return]
+
+
+def activate(name: str | None, x: Array) -> tuple[Array, Any]:
+    """The activation's value and slope."""
+    if name == "relu":
+        return np.maximum(x, 0), x > 0
+    if name == "leaky_relu":
+        slope = np.where(x > 0, 1, LEAK).astype(x.dtype)
+        return x * slope, slope
+    if name == "tanh":
+        y = np.tanh(x)
+        return y, 1 - y * y
+    if name in ("sigmoid", "silu"):
+        s = sigmoid(x)
+        return (s, s * (1 - s)) if name == "sigmoid" else (x * s, s + x * s * (1 - s))
+    return x, 1
+
+
+def loss_and_slope(loss: Loss, z: Array, y: Array, cap: float) -> tuple[Array, Array, Array]:
+    """Each row's loss and accuracy, and the loss's gradient in the outputs z."""
+    smoothing, hits = loss.label_smoothing, np.zeros(len(z))
+    if loss.name == "cross_entropy":
+        log_p, target = log_softmax(z), np.full_like(z, smoothing / z.shape[1])
+        target[np.arange(len(z)), y] += 1 - smoothing
+        return np.minimum(-(target * log_p).sum(axis=1), cap), z.argmax(axis=1) == y, np.exp(log_p) - target
+    error, parameter = z - y, np.asarray(loss.parameter, z.dtype)
+    if loss.name == "binary_cross_entropy":
+        hits, target = ((z > 0) == (y > 0.5)).mean(axis=1), y * (1 - smoothing) + smoothing / 2
+        value, slope = np.minimum(np.logaddexp(0, z) - z * target, cap), sigmoid(z) - target
+    elif loss.name == "squared_error":
+        value, slope = error**2 / 2, error
+    elif loss.name == "poisson":
+        value, slope = np.exp(z) - y + y * (np.log(np.maximum(y, 1e-30)) - z), np.exp(z) - y
+    elif loss.name == "huber":
+        slope = np.clip(error, -parameter, parameter)
+        value = slope * (error - slope / 2)
+    else:
+        slope = np.sign(error) if loss.name == "absolute_error" else (error > 0) - parameter * (error != 0)
+        value = slope * error
+    return value.sum(axis=1), hits, slope
+
+
+def uniform(seed: int, stream: int, count: int) -> Array:
+    """The kernels' counter-based random numbers in [0, 1)."""
+    key = (seed + stream * 0x9E3779B1) % 2**32
+    for _ in range(2):
+        key = (key ^ key >> 16) * 0x45D9F3B % 2**32
+    x = np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B1) + np.uint32(key ^ key >> 16)
+    x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
+    x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
+    return (x >> 8).astype(np.float32) / np.float32(2**24)
+
+
+LINKS: dict[str, Any] = {
+    "identity": lambda z: z,
+    "softmax": lambda z: np.exp(log_softmax(z)),
+    "logistic": sigmoid,
+    "exp": np.exp,
+    "argmax": lambda z: z.argmax(axis=1)[:, None],
+}
+
+
+class Reference(Backend):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self.state = {name: np.zeros(shape, spec.dtype) for name, shape in spec.shapes.items()}
+        self.reset_optimizer()
+
+    def forward(
+        self, X: Rows, momentum: float | None = None, dropout: bool = False, depth: int | None = None
+    ) -> tuple[Array, list[Any]]:
+        """The output, and what `backward` needs. A momentum makes BatchNorm use the batch's statistics."""
+        spec, state, tape = self.spec, self.state, []
+        x = X.astype(spec.dtype, copy=False)
+        if spec.rescale != (1, 0):
+            x = (x if isinstance(x, np.ndarray) else x.toarray()) * spec.rescale[0] + spec.rescale[1]
+        for i, layer in enumerate(spec.layers[:depth]):
+            z, normalized, inv_std = x @ state[f"{i}.weight"], None, None
+            if layer.batch_norm:
+                mean, var = running_mean, running_var = state[f"{i}.running_mean"], state[f"{i}.running_var"]
+                if momentum is not None:
+                    mean, var = z.mean(axis=0), z.var(axis=0)
+                    running_mean[:] = (1 - momentum) * running_mean + momentum * mean
+                    running_var[:] = (1 - momentum) * running_var + momentum * var * len(z) / (len(z) - 1)
+                inv_std = 1 / np.sqrt(var + EPS)
+                normalized = (z - mean) * inv_std
+                z = normalized * state[f"{i}.gamma"] + state[f"{i}.beta"]
+            else:
+                z += state[f"{i}.bias"]
+            output, slope = activate(layer.activation, z)
+            if dropout and layer.dropout:
+                draws = uniform(spec.seed, self.steps_taken * len(spec.layers) + i + 1, z.size).astype(
+                    z.dtype
+                )
+                kept = (draws.reshape(z.shape) >= layer.dropout) / z.dtype.type(1 - layer.dropout)
+                output, slope = output * kept, slope * kept
+            tape.append((x, normalized, inv_std, slope))
+            x = output
+        return x, tape
+
+    def backward(self, tape: list[Any], grad: Array, batch_statistics: bool, to_input: bool = False) -> State:
+        """Each parameter's gradient, from `grad`, the gradient of the output."""
+        grads = {}
+        for i, (x, normalized, inv_std, slope) in reversed(list(enumerate(tape))):
+            grad = grad * slope
+            if normalized is None:
+                grads[f"{i}.bias"] = grad.sum(axis=0)
+            else:
+                grads[f"{i}.beta"], grads[f"{i}.gamma"] = grad.sum(axis=0), (grad * normalized).sum(axis=0)
+                if batch_statistics:  # each row also moved the mean and the variance
+                    grad = grad - (grads[f"{i}.beta"] + normalized * grads[f"{i}.gamma"]) / len(grad)
+                grad = grad * (self.state[f"{i}.gamma"] * inv_std)
+            grads[f"{i}.weight"] = x.T @ grad
+            if i or to_input:
+                grad = grad @ self.state[f"{i}.weight"].T
+        return {"input": grad} if to_input else grads
+
+    def update(self, grads: State, factor: float, l2: float) -> None:
+        optimizer = self.spec.optimizer
+        self.steps_taken += 1
+        for name, grad in grads.items():
+            value, moment, variance = self.state[name], self.moments[0][name], self.moments[1][name]
+            own_rate = optimizer.norm_lr if name.endswith(("gamma", "beta")) else None
+            rate = factor * (optimizer.lr if own_rate is None else own_rate)
+            decay, penalty = (optimizer.weight_decay, l2) if name.endswith("weight") else (0, 0)
+            if isinstance(optimizer, Adam):
+                if penalty:
+                    grad += penalty * value
+                if decay:
+                    value *= 1 - rate * decay
+                beta1, beta2 = optimizer.betas
+                moment += (1 - beta1) * (grad - moment)
+                variance += (1 - beta2) * (grad * grad - variance)
+                root = (1 - beta2**self.steps_taken) ** 0.5
+                eps = optimizer.eps if self.conventions.late_eps else optimizer.eps * root
+                value -= rate * root / (1 - beta1**self.steps_taken) * moment / (np.sqrt(variance) + eps)
+                continue
+            if decay or penalty:
+                grad += (decay + penalty) * value
+            if optimizer.momentum:
+                moment *= optimizer.momentum
+                moment += grad
+                grad = grad + optimizer.momentum * moment if optimizer.nesterov else moment
+            value -= rate * grad
+
+    def _loss(self, data: Data, rows: slice, **mode: Any) -> tuple[float, float, Array, list[Any]]:
+        """The weighted sums of loss and hits over some rows, the gradient of the first, and the tape."""
+        index = data.index(rows)
+        output, tape = self.forward(data.X[index], **mode)
+        assert data.y is not None
+        losses, hits, grad = loss_and_slope(self.spec.loss, output, data.y[index], self.conventions.loss_cap)
+        weights = np.ones(len(grad), grad.dtype) if data.weights is None else data.weights[index]
+        return float(losses @ weights), float(hits @ weights), grad * weights[:, None], tape
+
+    def train(self, data: Data, steps: Steps) -> Iterator[Totals]:
+        loss_sum = hits_sum = 0.0
+        for step in range(steps.count):
+            start = step * steps.batch_size
+            stop = len(data) if step == steps.count - 1 else start + steps.batch_size
+            rows, penalty = stop - start, self.conventions.penalty
+            scale = 1 / rows if steps.scales is None else float(steps.scales[step])
+            with np.errstate(all="ignore"):  # the caller reports divergence
+                momentum = MOMENTUM if rows > 1 else None
+                loss, hits, grad, tape = self._loss(data, slice(start, stop), momentum=momentum, dropout=True)
+                if penalty:
+                    loss += (
+                        penalty / 2 * sum(np.vdot(w, w) for name, w in self.state.items() if "weight" in name)
+                    )
+                factor = 1 if steps.rates is None else float(steps.rates[step])
+                self.update(self.backward(tape, grad * scale, rows > 1), factor, penalty * scale)
+            loss_sum, hits_sum = loss_sum + loss * scale * rows, hits_sum + hits * scale * rows
+            yield Totals(stop, loss_sum, hits_sum)
+
+    def score(self, data: Data) -> Totals:
+        sums = [self._loss(data, rows)[:2] for rows in row_slices(len(data), max(self.spec.widths))]
+        return Totals(len(data), *(np.sum(sums, axis=0) / data.total_weight).tolist())
+
+    def gradients(self, data: Data, batch_statistics: bool) -> tuple[float, State]:
+        loss, _, grad, tape = self._loss(data, slice(None), momentum=0.0 if batch_statistics else None)
+        grads = self.backward(tape, grad / data.total_weight, batch_statistics)
+        return loss / data.total_weight, {name: grads[name] for name in self.spec.parameter_names}
+
+    def input_gradients(self, data: Data, linear: bool) -> Array:
+        grad, tape = (data.y, self.forward(data.X)[1]) if linear else self._loss(data, slice(None))[2:]
+        return self.backward(tape, np.asarray(grad), batch_statistics=False, to_input=True)["input"]
+
+    def batch_statistics(self, data: Data) -> State:
+        self.forward(data.X[data.index(slice(None))], momentum=1.0)
+        return {name: array.copy() for name, array in self.state.items() if "running" in name}
+
+    def outputs(self, X: Rows, depth: int, link: str) -> Array | None:
+        if not self.is_finite(X):
+            return None
+        slices = row_slices(X.shape[0], max(self.spec.widths))
+        return np.concatenate([LINKS[link](self.forward(X[rows], depth=depth)[0]) for rows in slices])
+
+    def distort(self, data: Data, distortion: Distortion, seed: int) -> Array:
+        from scipy.ndimage import map_coordinates
+
+        (height, width), d = distortion.shape, distortion
+        images = data.X[data.index(slice(None))].astype(float).reshape(-1, height, width)
+        y, x = np.mgrid[:height, :width] - np.array([height - 1, width - 1])[:, None, None] / 2
+        for i, image in enumerate(images):
+            draws = 2 * uniform(seed, i, 6 + 2 * KNOTS**2).astype(float) - 1
+            angle, zoom, shear = (
+                np.radians(d.rotation) * draws[0],
+                1 + d.zoom * draws[1:3],
+                d.shear * draws[3],
+            )
+            field = (
+                knot_weights(height).T
+                @ (d.elastic * draws[6:].reshape(2, KNOTS, KNOTS))
+                @ knot_weights(width)
+            )
+            down, across = zoom[0] * y, zoom[1] * x + shear * y
+            turned = (
+                np.cos(angle) * down + np.sin(angle) * across,
+                np.cos(angle) * across - np.sin(angle) * down,
+            )
+            middle = np.array([height - 1, width - 1]) / 2 + d.shift * draws[4:6]
+            places = np.array(turned) + field + middle[:, None, None]
+            image[:] = map_coordinates(image, places, order=1, mode="grid-constant", cval=image[0, 0])
+        return images.reshape(len(images), -1).astype(self.spec.dtype)  # type: ignore[no-any-return]
+
+    def is_finite(self, X: Rows) -> bool:
+        if not isinstance(X, np.ndarray):
+            return True
+        with np.errstate(over="ignore", invalid="ignore"):
+            ends = np.array([X.min(), X.max()]).astype(self.spec.dtype) * self.spec.rescale[0]
+        return bool(np.isfinite(ends).all())
+
+    def state_is_finite(self) -> bool:
+        return all(
+            np.isfinite(array).all() for slot in (self.state, *self.moments) for array in slot.values()
+        )
+
+    def read(self, slot: int = 0) -> State:
+        return {name: array.copy() for name, array in (self.state, *self.moments)[slot].items()}
+
+    def write(self, state: State, slot: int = 0) -> None:
+        for name, array in state.items():
+            (self.state, *self.moments)[slot][name][...] = array
+
+    def snapshot(self) -> State:
+        return self.read()
+
+    def restore(self, snapshot: State) -> None:
+        self.write(snapshot)
+
+    def reset_optimizer(self) -> None:
+        self.moments = [
+            {name: np.zeros_like(self.state[name]) for name in self.spec.parameter_names} for _ in range(2)
+        ]
+        self.steps_taken = 0
+
+
+class MLP(Model):
+    """`fastmlp.MLP` on NumPy alone."""
+
+    @staticmethod
+    def _make_backend(spec: Spec) -> Backend:
+        return Reference(spec)

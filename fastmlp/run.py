@@ -1,0 +1,146 @@
+"""The epoch loop of `fit`: progress, validation, early stopping, the callback and checkpoints."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from . import checks, files, options
+from .backend import Totals
+from .data import Data, State
+from .history import History, progress_bar
+from .stateful import Stateful
+from .stopping import EarlyStopping
+from .training import DivergenceError, has_diverged
+
+Callback = Callable[[Any, History], object]
+Metric = Callable[[Any, Any], float]
+
+
+@dataclass
+class Run:
+    """A number of epochs. What an epoch is, and where its rows live, is up to the caller."""
+
+    model: Stateful
+    epochs: int
+    rows: int  # in an epoch
+    train: Callable[[int], Iterator[Totals]]  # runs the epoch of that index
+    calibrate: Callable[[], None]  # brings BatchNorm's statistics up to date
+    validate: Callable[[], dict[str, float]] | None = None
+    data: Data | None = None  # rows on which to judge whether a huge loss is a blow-up
+    stopping: EarlyStopping | None = None
+    callback: Callback | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    history: History = field(default_factory=History)
+    best: State = field(default_factory=dict)
+
+    def check(self, metrics: Mapping[str, Metric]) -> None:
+        """Refuse now what would otherwise fail after an epoch has changed the model."""
+        if not all(map(callable, [*metrics.values(), self.callback or print])):
+            raise TypeError("callback and each of the metrics must be a function")
+        measures = ["loss", "accuracy"] if self.model.loss.classifies else ["loss"]
+        if self.validate is not None:
+            measures += [f"val_{name}" for name in (*measures, *metrics)]
+        elif metrics:
+            raise ValueError("metrics are computed on the validation rows: pass validation= too")
+        if self.stopping is not None:
+            options.one_of("the early stopping metric", self.stopping.metric, measures)
+        if self.checkpoint is not None:
+            files.check_writable(self.checkpoint)
+
+    def resume(self) -> None:
+        """Continue from the checkpoint, if there is one yet."""
+        if self.checkpoint is None:
+            raise ValueError("resume=True needs checkpoint=")
+        if not Path(self.checkpoint).exists():
+            return
+        with files.reading(self.checkpoint, "mlp") as (header, arrays):
+            if "history" not in header:
+                raise ValueError("it holds a model, but no run to resume")
+            saved, spec = type(self.model).unpack(header, arrays), self.model.backend.spec
+            history = History({name: list(map(float, values)) for name, values in header["history"].items()})
+            best = files.under("best", arrays)
+            best = checks.state(best, saved.backend.spec.shapes, saved.dtype) if best else {}
+        if saved.backend.spec != spec or header.get("rows") != self.rows:
+            raise ValueError(f"{self.checkpoint} is a checkpoint of another model or of other data")
+        if self.stopping is not None and not (best and self.stopping.metric in history):
+            raise ValueError(f"{self.checkpoint} is a checkpoint of a run without this early stopping")
+        self.model.adopt(header, arrays)
+        self.history, self.best = history, best
+
+    def _epoch(self, epoch: int, bar: Any) -> dict[str, float]:
+        backend, classifies = self.model.backend, self.model.loss.classifies
+        before, shown = backend.snapshot(), 0
+        try:
+            for totals in self.train(epoch):
+                figures = {"loss": totals.loss / totals.rows}
+                if classifies:
+                    figures["accuracy"] = totals.hits / totals.rows
+                if bar is not None:
+                    bar.set_description_str(f"epoch {epoch + 1}/{self.epochs}", refresh=False)
+                    bar.set_postfix({**figures, **self._last_validation()}, refresh=False)
+                    bar.update(totals.rows - shown)
+                    shown = totals.rows
+                if not abs(totals.loss) < float("inf"):
+                    break
+        except KeyboardInterrupt:
+            if not backend.state_is_finite():
+                backend.restore(before)
+                backend.reset_optimizer()
+            raise
+        if has_diverged(backend, self.data, figures["loss"], before):
+            backend.restore(before)
+            backend.reset_optimizer()
+            raise DivergenceError(
+                f"training diverged in epoch {epoch + 1} (loss {figures['loss']:.3g}); the model keeps the weights "
+                "from before that epoch. Lower the learning rate, or scale the features and targets"
+            )
+        return figures
+
+    def _last_validation(self) -> dict[str, float]:
+        return {name: values[-1] for name, values in self.history.items() if name.startswith("val_")}
+
+    def _should_stop(self) -> bool:
+        if self.stopping is None or not self.history:
+            return False
+        self.history.best_epoch, stop = self.stopping.judge(self.history[self.stopping.metric])
+        return stop
+
+    def _save(self, path: str | os.PathLike[str]) -> None:
+        header, arrays = self.model.pack()
+        header |= {"history": self.history, "rows": self.rows}
+        files.write(path, "mlp", header, arrays | files.prefixed("best", self.best))
+
+    def execute(self, progress: bool | None) -> History:
+        backend, history = self.model.backend, self.history
+        watched = any(
+            item is not None for item in (self.validate, self.stopping, self.callback, self.checkpoint)
+        )
+        first, stop = len(history.get("loss", ())), self._should_stop()
+        bar = progress_bar(
+            progress, total=self.epochs * self.rows, initial=first * self.rows, unit="row", unit_scale=True
+        )
+        try:
+            for epoch in range(self.epochs if stop else first, self.epochs):
+                figures = self._epoch(epoch, bar)
+                if watched or epoch == self.epochs - 1:
+                    self.calibrate()
+                if self.validate is not None:
+                    figures |= {f"val_{name}": value for name, value in self.validate().items()}
+                history.record(figures)
+                stop = self._should_stop()
+                if history.best_epoch == epoch:
+                    self.best = backend.read()
+                if bar is not None:
+                    bar.set_postfix(figures, refresh=False)
+                if self.checkpoint is not None:
+                    self._save(self.checkpoint)
+                if (self.callback is not None and self.callback(self.model, history)) or stop:
+                    break
+        finally:
+            if self.best and self.stopping is not None:
+                backend.write(self.best)
+            if bar is not None:
+                bar.close()
+        return history

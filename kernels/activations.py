@@ -1,0 +1,70 @@
+"""Activations and dropout, in place on rows `start:stop` of one panel."""
+
+import math
+
+from .jit import inline, kernel
+from .layout import IDENTITY, LEAKY_RELU, RELU, SIGMOID, SILU, TANH, Layer, Worker
+from .maths import sigmoid, stream_key, tanh, uniform
+from .memory import at, lanes_of, load, store, zero
+from .vector import Vector, splat, where
+
+LEAK = 0.01
+
+
+@inline
+def _activate(kind: int, x: Vector) -> tuple[Vector, Vector]:
+    """The activation's value and slope."""
+    if kind == TANH:
+        y = tanh(x)
+        return y, 1.0 - y * y
+    if kind in (SIGMOID, SILU):
+        s = sigmoid(x)
+        slope = s * (1.0 - s)
+        return (s, slope) if kind == SIGMOID else (x * s, s + x * slope)
+    slope = where(x > 0.0, splat(1.0, x), LEAK if kind == LEAKY_RELU else 0.0 if kind == RELU else 1.0)
+    return x * slope, slope
+
+
+@inline
+def floor_of(layer: Layer) -> float:
+    """ReLU is a floor on the value, which the product or BatchNorm applies on its way out."""
+    return 0.0 if layer.activation == RELU else -math.inf
+
+
+@inline
+def has_own_pass(worker: Worker, layer: Layer) -> bool:
+    return (layer.activation != IDENTITY and layer.activation != RELU) or (
+        worker.training != 0 and layer.dropout > 0
+    )
+
+
+@kernel
+def activation_forward(worker: Worker, index: int, start: int, stop: int, panel: int) -> None:
+    """output = dropout(activation(output)), keeping the slope for the backward pass."""
+    layer = worker.batch.layers[index]
+    output, slopes = at(layer.output, 0, panel), at(layer.slope, 0, panel)
+    lanes, kind, units, backward = lanes_of(output), layer.activation, layer.units, worker.backward
+    dropout = layer.dropout if worker.training else 0.0
+    key = stream_key(worker.job.seed, worker.step * worker.batch.depth + index) if dropout > 0 else 0
+    counter, boost = worker.row_in_step * units + panel * lanes, 1.0 / (1.0 - dropout)
+    for row in range(start, stop):
+        y, slope = _activate(kind, load(output + row * lanes))
+        if dropout > 0:
+            kept = where(uniform(key, counter + row * units, y) < dropout, zero(output), boost)
+            y, slope = y * kept, slope * kept
+        store(output + row * lanes, y)
+        if backward:
+            store(slopes + row * lanes, slope)
+
+
+@inline
+def activation_backward(worker: Worker, layer: Layer, start: int, stop: int, panel: int) -> None:
+    """grad *= d output / d pre-activation"""
+    grad, output, slopes = at(layer.grad, 0, panel), at(layer.output, 0, panel), at(layer.slope, 0, panel)
+    lanes = lanes_of(grad)
+    if has_own_pass(worker, layer):
+        for row in range(start, stop):
+            store(grad + row * lanes, load(grad + row * lanes) * load(slopes + row * lanes))
+    elif layer.activation == RELU:
+        for row in range(start, stop):
+            store(grad + row * lanes, where(load(output + row * lanes) > 0.0, load(grad + row * lanes), 0.0))

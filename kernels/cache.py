@@ -1,0 +1,59 @@
+"""Compiled code on disk: one file a key, and the key covers everything that shapes the code."""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import platformdirs
+from numba.core import compiler, config, serialize
+from numba.core.registry import cpu_target
+
+from . import target
+
+# Read at import, so that it describes the code that is running even if the files change later.
+_SOURCES = hashlib.sha256(b"".join(p.read_bytes() for p in sorted(Path(__file__).parent.glob("*.py"))))
+_DIGEST_BYTES = _SOURCES.digest_size
+
+
+def folder() -> Path:
+    """`NUMBA_CACHE_DIR` if it is set, else the user's cache folder."""
+    root = os.environ.get("NUMBA_CACHE_DIR")
+    return Path(root) / "fastmlp" if root else platformdirs.user_cache_path("fastmlp") / "kernels"
+
+
+def key(*names: str) -> str:
+    """A digest of the names, all of this package's source, the target and the compiler."""
+    digest = _SOURCES.copy()
+    versions = numba.__version__, llvmlite.__version__, sys.implementation.cache_tag, int(config.OPT)
+    digest.update(repr((names, target.TARGET, target.TILES, versions)).encode())
+    return digest.hexdigest()[:40]
+
+
+def load(key: str) -> Any:
+    """The compiled function, or None if its file is missing or damaged."""
+    try:
+        content = (folder() / key).read_bytes()
+    except OSError:
+        return None
+    payload = content[_DIGEST_BYTES:]
+    if hashlib.sha256(key.encode() + payload).digest() != content[:_DIGEST_BYTES]:
+        return None
+    return compiler.CompileResult._rebuild(cpu_target.target_context, *pickle.loads(payload))
+
+
+def store(key: str, compiled: Any) -> None:
+    """Write atomically. With nowhere to write, the next process compiles again."""
+    payload = serialize.dumps(compiled._reduce())
+    with contextlib.suppress(OSError):
+        folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder()) as scratch:
+            draft = Path(scratch) / key
+            draft.write_bytes(hashlib.sha256(key.encode() + payload).digest() + payload)
+            draft.replace(folder() / key)

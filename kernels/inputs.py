@@ -1,0 +1,73 @@
+"""Staging the caller's rows as layer 0's output, and checking that they are finite."""
+
+from .jit import inline, kernel
+from .layout import FLOAT32, PANEL_BYTES, UINT8, Source
+from .memory import is_set, lanes_of, load, load_float32, load_float64, load_uint8, prefetch, store, zero
+from .vector import Pointer, Vector, first_lane, fma, iota, sum_lanes, where
+
+AHEAD_BYTES = 4096  # how far ahead of a shuffled read to prefetch
+
+
+@inline
+def sample_at(source: Source, position: int) -> int:
+    return int(source.order[position]) if is_set(source.order) else position
+
+
+@inline
+def read_values(kind: int, row: Pointer, column: int, count: int, like: Vector) -> Vector:
+    if kind == FLOAT32:
+        return load_float32(row, column, count, like)
+    if kind == UINT8:
+        return load_uint8(row, column, count, like)
+    return load_float64(row, column, count, like)
+
+
+@kernel
+def stage_rows(source: Source, first: int, rows: int, columns: int, target: Pointer, stride: int) -> bool:
+    """Copy `rows` rows from position `first` to panels `stride` apart. Returns whether all is finite."""
+    kind, center, scale, shift = source.kind, source.center, source.scale, source.shift
+    lanes, probe = lanes_of(target), zero(target)
+    whole, line_bytes = columns // lanes, lanes * (1 if kind == UINT8 else 4 if kind == FLOAT32 else 8)
+    lookahead = min(AHEAD_BYTES // (columns * line_bytes // lanes + PANEL_BYTES), 16) + 1
+    for row in range(rows):
+        values = source.data + sample_at(source, first + row) * source.row_bytes
+        ahead = (
+            source.data + sample_at(source, min(first + row + lookahead, source.rows - 1)) * source.row_bytes
+        )
+        for panel in range(whole):
+            prefetch(ahead + panel * line_bytes)
+            x = fma(
+                read_values(kind, values, panel * lanes, lanes, probe) - load(center + panel * lanes),
+                scale,
+                shift,
+            )
+            store(target + (panel * stride + row * lanes), x)
+            probe += x * 0.0  # NaN unless x is finite
+        prefetch(ahead + whole * line_bytes)
+        left = columns - whole * lanes
+        if left:
+            x = fma(
+                read_values(kind, values, whole * lanes, left, probe) - load(center + whole * lanes),
+                scale,
+                shift,
+            )
+            store(target + (whole * stride + row * lanes), where(iota(x) < left, x, 0.0))
+            probe += x * 0.0
+    return bool(first_lane(sum_lanes(probe)) == 0.0)
+
+
+def scan(source: Source, columns: int) -> bool:
+    """Entry: whether the scaled rows are finite in the model's type."""
+    kind, scale, probe, lanes = source.kind, source.scale, zero(source.center), lanes_of(source.center)
+    for row in range(source.rows):
+        values = source.data + row * source.row_bytes
+        whole = columns // (2 * lanes) * (2 * lanes)
+        for column in range(0, whole, 2 * lanes):
+            pair = (
+                read_values(kind, values, column, lanes, probe),
+                read_values(kind, values, column + lanes, lanes, probe),
+            )
+            probe += fma(pair[0] * scale, 0.0, pair[1] * scale * 0.0)
+        for column in range(whole, columns, lanes):
+            probe += read_values(kind, values, column, columns - column, probe) * scale * 0.0
+    return bool(first_lane(sum_lanes(probe)) == 0.0)
