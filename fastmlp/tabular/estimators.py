@@ -1,0 +1,258 @@
+"""scikit-learn estimators that take a table as it comes."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_is_fitted
+
+from .. import files, options
+from ..data import Array
+from ..stateful import MAX_THREADS
+from . import columns, values
+from .encoding import Table
+from .ensemble import Ensemble, train
+from .frames import as_frame, listing, require_columns
+
+MOST_CLASSES = 2_000
+ENCODED_CLASSES = 8  # a category of many levels is measured by its share of the commonest classes
+FLAG_ROOM = 4_096  # inputs that the columns' flags share
+
+
+def _target(y: Any, rows: int) -> pd.Series:
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None")
+    if isinstance(y, list | tuple):
+        y = np.array(y, dtype=object)
+    if not isinstance(y, pd.Series):
+        y = np.asarray(y)
+        y = pd.Series(y if y.ndim == 1 else column_or_1d(y, warn=True))
+    if len(y) != rows:
+        raise ValueError(f"X has {rows:,} rows, but y has {len(y):,}")
+    if (missing := y.isna()).any():
+        raise ValueError(
+            f"y is missing (NaN) in {missing.sum():,} rows, first in row {np.argmax(missing) + 1}: drop them"
+        )
+    if y.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y")
+    return y.infer_objects().rename("y")
+
+
+def _weights(sample_weight: Any, rows: int) -> Array:
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
+    if weights.shape not in ((), (rows,)):
+        raise ValueError(f"sample_weight must have shape ({rows},), not {weights.shape}")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("sample_weight must be finite and not negative")
+    if not weights.any():
+        raise ValueError("every weight is zero, which leaves no rows to learn from")
+    return np.broadcast_to(weights / weights.max(), rows)
+
+
+class _Tabular(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self, *, random_state: Any = 0, threads: int | None = None, progress: bool | None = None
+    ) -> None:
+        self.random_state = random_state
+        self.threads = threads
+        self.progress = progress
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _threads(self) -> int | None:
+        return None if self.threads is None else options.whole("threads", self.threads, 1, MAX_THREADS)
+
+    def _learn(
+        self, X: Any, frame: pd.DataFrame, named: bool, y: Array, weights: Array, classes: int
+    ) -> None:
+        """Train, and change the estimator only once that has succeeded."""
+        threads, seed = self._threads(), int(check_random_state(self.random_state).randint(2**31 - 1))
+        require_columns(frame, frame.columns)
+        if not weights.all():
+            frame, y, weights = frame[weights > 0], y[weights > 0], weights[weights > 0]
+        targets = y[:, None]
+        if classes:
+            commonest = np.argsort(-np.bincount(y, minlength=classes), kind="stable")
+            targets = targets == commonest[: 1 if classes == 2 else ENCODED_CLASSES]
+        room = max(FLAG_ROOM // frame.shape[1], 4)
+        learnt = [columns.learn(name, column, targets, room, seed) for name, column in frame.items()]
+        readers, table = [reader for reader, _ in learnt], Table.join([parts for _, parts in learnt], len(y))
+        del learnt
+        uneven = weights / weights.mean() if np.ptp(weights) else None
+        ensemble = train(table, y, uneven, classes, seed, threads, self.progress)
+        self._adopt(readers, named, ensemble, {})
+
+    def _adopt(self, readers: list[columns.Column], named: bool, ensemble: Ensemble, metadata: Any) -> None:
+        self._readers, self._ensemble = readers, ensemble
+        self.columns_ = {reader.name: reader.phrase for reader in readers}
+        self.n_features_in_ = len(readers)
+        self.metadata_: dict[str, Any] = dict(metadata)
+        vars(self).pop("feature_names_in_", None)
+        if named:
+            self.feature_names_in_ = np.array(list(self.columns_), dtype=object)
+
+    def _outputs(self, X: Any) -> Array:
+        check_is_fitted(self)
+        frame, named = as_frame(X)
+        if not (named and hasattr(self, "feature_names_in_")):
+            if frame.shape[1] != self.n_features_in_:
+                raise ValueError(
+                    f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input"
+                )
+            frame = frame.set_axis(list(self.columns_), axis=1)
+        used = [reader for reader in self._readers if type(reader) is not columns.Column]
+        require_columns(frame, [reader.name for reader in used])
+        table = Table.join([reader.read(frame[reader.name]) for reader in used], len(frame))
+        return self._ensemble.outputs(table, self._threads())
+
+    def _target_json(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def save(self, path: files.FilePath) -> None:
+        """Write the networks, the preprocessing and `metadata_` to one file, atomically."""
+        check_is_fitted(self)
+        ensemble, arrays = self._ensemble.pack()
+        seed = self.random_state
+        header = {
+            "random_state": int(seed) if isinstance(seed, int | np.integer) else None,
+            "columns": [columns.to_json(reader) for reader in self._readers],
+            "named": hasattr(self, "feature_names_in_"),
+            "ensemble": ensemble,
+            "metadata": self.metadata_,
+        }
+        files.write(path, "tabular", header | self._target_json(), arrays)
+
+
+class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
+    """An ensemble of MLPs that classifies the rows of a table, with no tuning. See docs/tables.md."""
+
+    def __init__(
+        self,
+        *,
+        class_weight: Any = None,
+        random_state: Any = 0,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        super().__init__(random_state=random_state, threads=threads, progress=progress)
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        frame, named = as_frame(X)
+        classes, labels = _classes(_target(y, len(frame)))
+        weights = _weights(sample_weight, len(frame))
+        if self.class_weight is not None:
+            weights = _weights(weights * self._class_weights(classes, labels, weights)[labels], len(frame))
+        self._learn(X, frame, named, labels, weights, len(classes))
+        self.classes_ = classes
+        return self
+
+    def _class_weights(self, classes: Array, labels: Array, weights: Array) -> Array:
+        if isinstance(self.class_weight, dict):
+            if unknown := set(self.class_weight) - set(classes.tolist()):
+                raise ValueError(
+                    f"class_weight names {listing(unknown)}, but the classes are {listing(classes.tolist())}"
+                )
+            factors = [options.real("class_weight", self.class_weight.get(c, 1)) for c in classes.tolist()]
+            return np.array(factors)
+        if not (isinstance(self.class_weight, str) and self.class_weight == "balanced"):
+            raise ValueError(f"class_weight must be 'balanced', a dict or None, not {self.class_weight!r}")
+        with np.errstate(divide="ignore"):
+            balanced = compute_class_weight(
+                "balanced", classes=np.arange(len(classes)), y=labels, sample_weight=weights
+            )
+        return np.nan_to_num(balanced, posinf=0)  # type: ignore[no-any-return]
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_`."""
+        shares = self._outputs(X)
+        return shares / shares.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+
+    def predict(self, X: Any) -> Array:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]  # type: ignore[no-any-return]
+
+    def _target_json(self) -> dict[str, Any]:
+        weight = self.class_weight
+        if isinstance(weight, dict):
+            weight = [float(weight.get(label, 1)) for label in self.classes_.tolist()]
+        labels = self.classes_.astype(str) if self.classes_.dtype.kind in "mM" else self.classes_
+        return {"classes": labels.tolist(), "class_type": self.classes_.dtype.str, "class_weight": weight}
+
+
+def _classes(y: pd.Series) -> tuple[Array, Array]:
+    """The sorted classes, and each row's position among them."""
+    codes, distinct = pd.factorize(y)
+    found = np.asarray(distinct)
+    if found.dtype == object and not all(isinstance(label, str) for label in found):
+        found = pd.Series(found).infer_objects().to_numpy()
+    if found.dtype.kind not in "biuf" and not all(isinstance(label, str) for label in found):
+        kinds = listing(sorted({type(label).__name__ for label in found}))
+        raise ValueError(f"Unknown label type: y must be all text, all numbers or all booleans, not {kinds}")
+    if found.dtype.kind == "f" and not (np.isfinite(found).all() and (found % 1 == 0).all()):
+        raise ValueError(
+            "Unknown label type: y is continuous. Use TabularRegressor, or pass the labels as text"
+        )
+    if len(found) == 1:
+        raise ValueError(f"y has only one class, {found.tolist()[0]!r}: there is nothing to tell apart")
+    if len(found) > MOST_CLASSES:
+        raise ValueError(
+            f"y has {len(found):,} classes; the limit is {MOST_CLASSES:,}. For a quantity, use TabularRegressor"
+        )
+    classes, positions = np.unique(found, return_inverse=True)
+    return classes, positions[codes]
+
+
+class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
+    """An ensemble of MLPs that predicts a number for each row of a table, with no tuning. See docs/tables.md."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        frame, named = as_frame(X)
+        target, weights = _target(y, len(frame)), _weights(sample_weight, len(frame))
+        if target.dtype.kind in "mM":
+            raise ValueError(f"y must be numbers, not {target.dtype}: convert it, for example to days")
+        numbers = values.to_numbers(target).to_numpy(np.float64, na_value=np.nan)
+        if not (finite := np.isfinite(numbers)).all():
+            raise ValueError(f"y is infinite or missing (NaN) in row {np.argmin(finite) + 1}: drop such rows")
+        numbers = np.where(weights > 0, numbers, numbers[weights.argmax()])
+        unit = float(np.abs(numbers).max()) or 1.0  # keeps the squares of huge and tiny targets in range
+        numbers /= unit
+        mean = float(np.average(numbers, weights=weights)) if np.ptp(numbers) else float(numbers[0])
+        spread = float(np.average((numbers - mean) ** 2, weights=weights) ** 0.5)
+        self._learn(X, frame, named, (numbers - mean) / (spread or 1), weights, 0)
+        self._scaling = [unit, mean, spread, float(numbers.min()), float(numbers.max())]
+        return self
+
+    def predict(self, X: Any) -> Array:
+        outputs = self._outputs(X)[:, 0]
+        unit, mean, spread, low, high = self._scaling
+        return unit * np.clip(mean + spread * outputs, low, high)  # type: ignore[no-any-return]
+
+    def _target_json(self) -> dict[str, Any]:
+        return {"scaling": self._scaling}
+
+
+def load(path: files.FilePath) -> TabularClassifier | TabularRegressor:
+    """The estimator that `save` wrote."""
+    with files.reading(path, "tabular") as (header, arrays):
+        model: TabularClassifier | TabularRegressor
+        if "classes" in header:
+            weight = header["class_weight"]
+            weight = dict(zip(header["classes"], weight, strict=True)) if isinstance(weight, list) else weight
+            model = TabularClassifier(class_weight=weight, random_state=header["random_state"])
+            model.classes_ = np.array(header["classes"], header["class_type"])
+        else:
+            model = TabularRegressor(random_state=header["random_state"])
+            model._scaling = [float(value) for value in header["scaling"]]
+        readers = [columns.from_json(fields) for fields in header["columns"]]
+        model._adopt(
+            readers, header["named"], Ensemble.unpack(header["ensemble"], arrays), header["metadata"]
+        )
+        return model
