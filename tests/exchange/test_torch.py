@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+
+import fastmlp
+from fastmlp import Loss
+from fastmlp.kernels.layout import ACTIVATIONS
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+
+def run(network, X):
+    with torch.no_grad():
+        return network(torch.from_numpy(X)).numpy()
+
+
+def trained(*modules):
+    """A float64 Sequential in eval mode, with every parameter and statistic random."""
+    torch.manual_seed(0)
+    network = nn.Sequential(*modules).double().eval()
+    for name, tensor in network.state_dict().items():
+        if tensor.is_floating_point():
+            tensor.uniform_(*((1e-4, 2) if "running_var" in name else (-1, 1)))
+    return network
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-12)])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_there_and_back(make_model, rows, activation, dtype, tolerance):
+    model, X = make_model(activation, dtype=dtype, last=activation), rows.astype(dtype)
+    network = fastmlp.to_torch(model)
+    np.testing.assert_allclose(run(network, X), model.layer_output(X), tolerance, tolerance, strict=True)
+    back = fastmlp.from_torch(network)
+    assert (back.layers, back.loss, back.dtype) == (model.layers, model.loss, dtype)
+    np.testing.assert_allclose(back.predict_proba(X), model.predict_proba(X), 0, tolerance)
+
+
+def test_a_round_trip_keeps_the_loss(make_model):
+    loss = Loss("quantile", quantile=(0.1, 0.5, 0.9))
+    assert fastmlp.from_torch(fastmlp.to_torch(make_model(loss=loss, last="sigmoid"))).loss == loss
+
+
+def test_export_leaves_the_model_and_the_random_stream(make_model, rows):
+    model, stream = make_model(dtype="float64"), torch.get_rng_state()
+    before = model.predict_proba(rows)
+    for parameter in fastmlp.to_torch(model).parameters():
+        parameter.data.zero_()
+    assert torch.equal(stream, torch.get_rng_state())
+    np.testing.assert_array_equal(model.predict_proba(rows), before)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_two_class_estimator_has_two_logits(rows):
+    fitted = fastmlp.MLPClassifier((5,), max_iter=3, random_state=0).fit(rows, rows[:, 0] > 0)
+    network = fastmlp.to_torch(fitted).append(nn.Softmax(1))
+    np.testing.assert_allclose(run(network, rows), fitted.predict_proba(rows), atol=1e-12)
+
+
+Linear, Norm, relu = nn.Linear, nn.BatchNorm1d, nn.ReLU()
+NETWORKS = {
+    "bias before norm": [Linear(6, 5), Norm(5), relu, nn.Dropout(0.3), Linear(5, 3)],
+    "no bias": [Linear(6, 5, bias=False), Norm(5), relu, Linear(5, 3, bias=False)],
+    "other eps": [Linear(6, 5), Norm(5, eps=0.1), nn.SiLU(), Linear(5, 3), Norm(3, eps=1e-9)],
+    "not affine": [Linear(6, 5), Norm(5, affine=False), nn.LeakyReLU(), Linear(5, 3)],
+    "norm after activation": [Linear(6, 5), relu, Norm(5), nn.Dropout(), Linear(5, 3), Norm(3)],
+    "norm first and last": [Norm(6), Linear(6, 3), nn.Tanh(), Norm(3)],
+    "norm before activation": [Norm(6), relu, Linear(6, 3), Norm(3), Norm(3), Norm(3), nn.Tanh()],
+    "activations in a row": [nn.Tanh(), Linear(6, 3), nn.LeakyReLU(0), nn.Sigmoid(), nn.Tanh()],
+    "nested": [nn.Flatten(), nn.Sequential(Linear(6, 5), nn.Sequential(relu)), Linear(5, 3), relu],
+    "dropouts": [Linear(6, 5), nn.Dropout(), Norm(5), nn.Identity(), nn.Dropout(), Linear(5, 3)],
+}
+
+
+@pytest.mark.parametrize("modules", NETWORKS.values(), ids=NETWORKS)
+def test_import_predicts_the_same(rows, modules):
+    network = trained(*modules)
+    expected = run(network, rows)
+    model = fastmlp.from_torch(network.train(), loss="squared_error")
+    np.testing.assert_allclose(model.predict(rows), expected, 1e-10, 1e-10)
+    assert network.training
+
+
+@pytest.mark.parametrize(
+    ("last", "outputs", "loss", "link"),
+    [
+        (nn.Softmax(1), 3, "cross_entropy", lambda z: z),
+        (nn.LogSoftmax(-1), 3, "cross_entropy", np.exp),
+        (nn.Identity(), 3, "cross_entropy", lambda z: np.exp(z) / np.exp(z).sum(1, keepdims=True)),
+        (nn.Sigmoid(), 1, "binary_cross_entropy", lambda z: z),
+        (nn.Identity(), 1, "squared_error", np.ravel),
+    ],
+)
+def test_the_end_of_the_network_chooses_the_loss(rows, last, outputs, loss, link):
+    network = trained(Linear(6, outputs), last)
+    model = fastmlp.from_torch(network)
+    assert model.loss.name == loss
+    result = model.predict_proba(rows) if model.loss.classifies else model.predict(rows)
+    np.testing.assert_allclose(result, link(run(network, rows)), atol=1e-12)
+
+
+def test_dropout_on_the_inputs_warns():
+    with pytest.warns(UserWarning, match="Dropout on the inputs"):
+        fastmlp.from_torch(nn.Sequential(nn.Dropout(), Linear(6, 3)))
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+def hooked():
+    module = nn.ReLU()
+    module.register_forward_hook(lambda *arguments: 2 * arguments[-1])
+    return module
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (nn.GELU(), r"GELU at \[1\]"),
+        (nn.Sequential(nn.LayerNorm(4)), r"LayerNorm at \[1\]\[0\]"),
+        (Residual(Linear(4, 4)), "Residual"),
+        (nn.LeakyReLU(0.2), "LeakyReLU.*0.2"),
+        (Norm(4, track_running_stats=False), "BatchNorm1d.*track_running_stats"),
+        (nn.Softmax(1), "Softmax.*last"),
+        (nn.Flatten(0), "Flatten"),
+        (nn.Dropout(1), "Dropout"),
+        (Norm(5), "5 features where there are 4"),
+        (hooked(), "hooks"),
+    ],
+)
+def test_what_cannot_be_converted_is_named(module, message):
+    with pytest.raises(ValueError, match=message):
+        fastmlp.from_torch(nn.Sequential(Linear(6, 4), module, Linear(4, 2)))
