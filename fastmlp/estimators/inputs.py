@@ -1,0 +1,96 @@
+"""scikit-learn's input checks, skipped for plain arrays that would pass them.
+
+Dense values are scanned once, by the engine. When one of our checks fails, `explain` lets scikit-learn
+speak first, so that its errors keep their wording.
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.validation import validate_data
+
+from .. import checks
+from ..data import Array, Rows, is_direct
+from ..model import MLP
+
+SPARSE = ("csr", "csc", "coo")
+TRAINING_TYPES = (np.float64, np.float32, np.uint8)  # others become the first
+FEW_VALUES = 4096  # up to here NumPy finds a NaN sooner than a kernel can be called
+
+
+def _plain(values: Any, kinds: str) -> Array | None:
+    if type(values) is list:
+        values = np.asarray(values)
+    return values if type(values) is np.ndarray and values.dtype.kind in kinds and values.size else None
+
+
+def _plain_rows(estimator: Any, X: Any) -> Array | None:
+    known, rows = estimator.__dict__, _plain(X, "biuf")
+    if rows is None or rows.shape[1:] != (known.get("n_features_in_"),) or "feature_names_in_" in known:
+        return None
+    return rows
+
+
+def rows_to_predict(estimator: Any, X: Any) -> Rows:
+    rows = _plain_rows(estimator, X)
+    if rows is None:
+        return validate_data(estimator, X, reset=False, accept_sparse=SPARSE, ensure_all_finite=False)
+    return rows
+
+
+def rows_to_fit(estimator: Any, X: Any, y: Any, reset: bool, labels: bool) -> tuple[Rows, Any]:
+    """With `reset`, this records the number and the names of the features."""
+    rows = None if reset else _plain_rows(estimator, X)
+    targets = None if rows is None else _plain(y, "biufU" if labels else "biuf")
+    if rows is None or targets is None or targets.ndim not in (1, 2) or len(targets) != len(rows):
+        rows, targets = validate_data(
+            estimator,
+            X,
+            y,
+            reset=reset,
+            accept_sparse=SPARSE,
+            dtype=TRAINING_TYPES,
+            ensure_all_finite=False,
+            multi_output=True,
+            y_numeric=not labels,
+        )
+    if isinstance(rows, np.ndarray) and not is_direct(rows):  # once, instead of in every epoch
+        rows = np.ascontiguousarray(rows, rows.dtype if rows.dtype in TRAINING_TYPES else np.float64)
+    return rows, column_or_1d(targets, warn=True) if targets.shape[1:] == (1,) else targets
+
+
+def trusted_rows(name: str, X: Rows, model: MLP) -> Rows:
+    """Rows from `rows_to_fit`, as the kernels may read them."""
+    spec = model.backend.spec
+    if not (isinstance(X, np.ndarray) and X.shape[1] == spec.inputs):
+        return checks.features(name, X, spec)
+    few = X.size <= FEW_VALUES and X.dtype == spec.dtype
+    if not (np.isfinite(X).all() if few else model.backend.is_finite(X)):
+        checks.refuse_features(name, X, spec)
+    return X
+
+
+def explain(estimator: Any, **arrays: Any) -> None:
+    """Raise scikit-learn's error for a NaN or an infinity in one of the arrays, if there is one."""
+    for name, values in arrays.items():
+        try:
+            if isinstance(values, np.ndarray) and values.size:
+                check_array(values, dtype=None, ensure_2d=False, input_name=name, estimator=estimator)
+        except ValueError as error:
+            raise error from None
+
+
+def row_weights(name: str, given: Any, class_weight: Any, y: Array, model: MLP) -> tuple[Array | None, float]:
+    """Weights with a largest value of one, and what they were divided by."""
+    if given is None and class_weight is None:
+        return None, 1.0
+    spec, weights = model.backend.spec, np.ones(len(y))
+    if given is not None:
+        given = checks.numbers(name, given)
+        given = given if given.ndim else given * weights
+        checks.row_weights(name, given, None, y, spec)
+        weights = given.reshape(-1).astype(float)
+    if class_weight is not None:
+        weights *= checks.class_weights(class_weight, y, spec, weights)
+    return checks.row_weights(name, weights, None, y, spec), float(weights.max())

@@ -1,0 +1,67 @@
+"""The solver "lbfgs": SciPy's L-BFGS-B on the compiled loss and gradient."""
+
+import functools
+import itertools
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import ThreadpoolController
+
+from .. import training
+from ..data import Array, Data, State
+from ..model import MLP
+from .settings import Settings, reported_share
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()  # searches the loaded libraries, which takes milliseconds
+
+
+class _Objective:
+    """The penalised loss as a function of one vector: all the matrices, then the other parameters."""
+
+    def __init__(self, model: MLP, data: Data) -> None:
+        self.backend, self.data, self.share = model.backend, data, reported_share(model)
+        spec = model.backend.spec
+        self.names = sorted(spec.parameter_names, key=lambda name: not name.endswith("weight"))
+        self.edges = [0, *itertools.accumulate(math.prod(spec.shapes[name]) for name in self.names)]
+        self.matrices = slice(self.edges[len(spec.layers)])
+        self.decay = self.backend.conventions.penalty / data.total_weight
+
+    def flatten(self, state: State) -> Array:
+        return np.concatenate([state[name].ravel() for name in self.names], dtype=float)
+
+    def move_to(self, point: Array) -> None:
+        shapes, parts = self.backend.spec.shapes, zip(self.names, self.edges, self.edges[1:], strict=False)
+        with np.errstate(over="ignore"):
+            self.backend.write({name: point[start:stop].reshape(shapes[name]) for name, start, stop in parts})
+
+    def __call__(self, point: Array) -> tuple[float, Array]:
+        self.move_to(point)
+        loss, gradients = self.backend.gradients(self.data, True)
+        gradient, weights = self.flatten(gradients), point[self.matrices]
+        gradient[self.matrices] += self.decay * weights
+        return self.share * loss + 0.5 * self.decay * float(weights @ weights), gradient
+
+
+def solve(est: Settings, model: MLP, data: Data) -> None:
+    objective = _Objective(model, data)
+    limits = {"maxiter": est.max_iter, "maxfun": est.max_fun, "gtol": est.tol}
+    # BLAS threads spin after each of SciPy's vector operations, on the cores that the kernels need.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        start = objective.flatten(model.backend.read())
+        result = optimize.minimize(objective, start, method="L-BFGS-B", jac=True, options=limits)
+    objective.move_to(result.x)
+    training.calibrate(model.backend, data)
+    est.n_iter_, est.loss_ = min(result.nit, est.max_iter), float(result.fun)
+    if result.status:
+        message = (
+            f"lbfgs failed to converge after {est.n_iter_} iteration(s) (status={result.status}):\n"
+            f"{result.message}\nScale the features, or raise max_iter (now {est.max_iter})."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)

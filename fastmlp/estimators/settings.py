@@ -1,0 +1,84 @@
+"""What both estimators take and record, and the network that their parameters describe."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn import neural_network
+from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from ..data import Array, State
+from ..kernels import layout
+from ..layers import Dense
+from ..losses import Loss
+from ..model import MLP
+from ..stateful import MAX_THREADS
+
+_RENAMED = {None: "identity", "sigmoid": "logistic"}
+ACTIVATIONS = {_RENAMED.get(name, name): name for name in layout.ACTIVATIONS}  # scikit-learn's name: ours
+
+
+class Settings(BaseEstimator):  # type: ignore[misc]
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **neural_network.MLPClassifier._parameter_constraints,
+        "activation": [StrOptions(set(ACTIVATIONS))],
+        "batch_norm": ["boolean"],
+        "dropout": [Interval(Real, 0, 1, closed="left")],
+        "threads": [Interval(Integral, 1, MAX_THREADS, closed="both"), None],
+    }
+
+    n_iter_: int
+    t_: int
+    loss_: float
+    loss_curve_: list[float]
+    best_loss_: float | None
+    validation_scores_: list[float] | None
+    best_validation_score_: float | None
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
+
+    def _loss(self) -> Loss:
+        raise NotImplementedError
+
+    def _hidden_sizes(self) -> list[int]:
+        given = self.hidden_layer_sizes
+        sizes = list(given) if hasattr(given, "__iter__") else [given]
+        if any(size <= 0 for size in sizes):
+            raise ValueError(f"hidden_layer_sizes must be > 0, got {sizes}.")
+        return sizes
+
+    def _layers(self, widths: Sequence[int]) -> tuple[Dense, ...]:
+        activation, norm = ACTIVATIONS[self.activation], self.batch_norm
+        hidden = (Dense(units, activation, batch_norm=norm, dropout=self.dropout) for units in widths[1:-1])
+        return *hidden, Dense(widths[-1])
+
+    def _build(self, widths: Sequence[int], dtype: Any, seed: int = 0) -> MLP:
+        """A network whose weights are yet to be written."""
+        return MLP(widths[0], self._layers(widths), self._loss(), dtype=dtype, seed=seed)
+
+    def _initialised(self, widths: Sequence[int], dtype: Any, rng: np.random.RandomState) -> MLP:
+        """Glorot's uniform weights and biases, drawn in scikit-learn's order."""
+        noisy = self.dropout or self.batch_norm  # otherwise the stream must stay in step with scikit-learn's
+        model = self._build(widths, dtype, int(rng.randint(2**31)) if noisy else 0)
+        for i, layer in enumerate(model.layers):
+            bound = math.sqrt((2 if self.activation == "logistic" else 6) / (widths[i] + layer.units))
+            state: State = {f"{i}.weight": rng.uniform(-bound, bound, (widths[i], layer.units))}
+            if not layer.batch_norm:
+                state[f"{i}.bias"] = rng.uniform(-bound, bound, layer.units)
+            model.backend.write(state)
+        return model
+
+    def _validation_score(self, outputs: Array, y: Array, weights: Array | None) -> float:
+        """`score`, from the last layer's output and the kernels' form of the targets."""
+        raise NotImplementedError
+
+
+def reported_share(model: MLP) -> float:
+    """scikit-learn descends the sum of the squared errors over outputs, and reports their mean."""
+    return 1 / model.backend.spec.outputs if model.loss.name == "squared_error" else 1.0

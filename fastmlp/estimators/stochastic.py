@@ -1,0 +1,207 @@
+"""The solvers "sgd" and "adam": scikit-learn's shuffles, rates and stopping rule around our epochs."""
+
+import functools
+import math
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import train_test_split
+from sklearn.utils import check_random_state
+
+from .. import options, training
+from ..data import Array, Data, Steps, direct_pieces
+from ..model import MLP
+from ..optimizers import SGD, Adam
+from .settings import Settings, reported_share
+
+AUTO_BATCH = 200
+LEAST_RATE, RATE_DIVISOR = 1e-6, 5  # of the adaptive schedule
+FEW_ROWS = 4096
+
+
+class RateRule(NamedTuple):
+    """How the rate changes. It is fixed when the optimizer starts."""
+
+    name: str
+    initial: float
+    power: float
+
+
+def require_finite(model: MLP) -> None:
+    if not model.backend.state_is_finite():
+        raise training.DivergenceError(
+            "Solver produced non-finite parameter weights. Scale the features and targets, "
+            "or lower learning_rate_init."
+        )
+
+
+def _start_optimizer(est: Settings, model: MLP) -> None:
+    rate, sgd = float(est.learning_rate_init), est.solver == "sgd"
+    if sgd:
+        model.optimizer = SGD(rate, est.momentum, bool(est.nesterovs_momentum and est.momentum))
+    else:
+        model.optimizer = Adam(rate, (est.beta_1, est.beta_2), est.epsilon)
+    model.backend.reset_optimizer()
+    est._rate_rule = RateRule(est.learning_rate if sgd else "constant", rate, est.power_t)
+
+
+def _set_rate(model: MLP, rate: float) -> None:
+    """scikit-learn's velocity is ours times the rate, and a new rate leaves it as it is."""
+    old, backend = model.optimizer, model.backend
+    if old.moments and rate:
+        backend.write({name: moment * (old.lr / rate) for name, moment in backend.read(1).items()}, 1)
+    model.optimizer = replace(old, lr=rate)
+
+
+def _open_records(est: Settings, validating: bool, incremental: bool) -> None:
+    """Start the records that are missing. `fit` works on copies, so that a failure leaves no trace."""
+    if "loss_curve_" not in est.__dict__:
+        est.loss_curve_, est.best_loss_, est.validation_scores_, est.best_validation_score_ = (
+            [],
+            None,
+            None,
+            None,
+        )
+        est._no_improvement_count, est.t_ = 0, getattr(est, "t_", 0)
+    if not incremental:
+        est.loss_curve_ = list(est.loss_curve_)
+    if validating:
+        est.validation_scores_ = list(est.validation_scores_ or ())
+        if est.best_validation_score_ is None:
+            est.best_validation_score_ = -math.inf
+    if est.best_loss_ is None and not est.early_stopping:
+        est.best_loss_ = math.inf
+
+
+def _hold_out(est: Settings, data: Data, rng: np.random.RandomState) -> tuple[Data, Data]:
+    """Like scikit-learn, stratify only when there are two classes."""
+    y: Any = data.y
+    strata = y[:, 0] if is_classifier(est) and y.shape[1:] == (1,) else None
+    kept, held = train_test_split(
+        np.arange(len(data)), test_size=est.validation_fraction, random_state=rng, stratify=strata
+    )
+    if len(held) < 2:
+        raise ValueError(
+            "The validation set is too small. Increase 'validation_fraction' or bring more rows."
+        )
+    if data.weights is not None and not (data.weights[kept].any() and data.weights[held].any()):
+        raise ValueError("early_stopping split the rows so that one side has only weights of zero")
+    return data.select(kept), data.select(held).piece(slice(None), data.X[held])
+
+
+def _steps(est: Settings, rows: int, batch_norm: bool) -> Steps:
+    if isinstance(est.batch_size, str):
+        return training.plan_steps(rows, AUTO_BATCH, batch_norm)
+    if est.batch_size > rows:
+        warnings.warn(
+            "Got `batch_size` less than 1 or larger than sample size. It is going to be clipped", stacklevel=5
+        )
+    return training.plan_steps(rows, options.whole("batch_size", est.batch_size), batch_norm)
+
+
+@functools.lru_cache(maxsize=16)
+def _first_shuffle(seed: int, rows: int) -> Array:
+    """Each `partial_fit` restarts a numbered stream, and seeding costs more than a small batch does."""
+    return np.random.RandomState(seed).permutation(rows)
+
+
+def _shuffled(data: Data, source: Any) -> Data:
+    rows = len(data)
+    if type(source) is int and rows <= FEW_ROWS:
+        order = _first_shuffle(source, rows)
+    else:
+        order = check_random_state(source).permutation(rows)
+    return data.select(order)
+
+
+def _epoch(model: MLP, data: Data, steps: Steps) -> float:
+    """Train on the rows in their order, and return the loss as scikit-learn reports it."""
+    backend, share, loss = model.backend, reported_share(model), 0.0
+    steps.scales = training.batch_scales(data, steps)
+    for piece in direct_pieces(data, steps, model.dtype):
+        *_, totals = backend.train(*piece)
+        loss += share * totals.loss
+        if share != 1 and backend.conventions.penalty:  # the penalty counts in full
+            loss += (1 - share) * float(backend._plans["train"].penalties.sum())  # type: ignore[attr-defined]
+    return loss / len(data)
+
+
+def _record_score(est: Any, model: MLP, held: Data) -> tuple[bool, bool]:
+    """Whether the validation score is within `tol` of stalling, and whether it is the best yet."""
+    outputs = model.outputs(held.X, len(model.layers), "identity")
+    score, best = est._validation_score(outputs, held.y, held.weights), est.best_validation_score_
+    est.validation_scores_.append(score)
+    est.best_validation_score_ = max(best, score)
+    if est.verbose:
+        print(f"Validation score: {score:f}")
+    return score < best + est.tol, score > best
+
+
+def _gives_up(est: Settings, model: MLP) -> bool:
+    """Patience has run out: stop or, on the adaptive schedule, go on at a lower rate."""
+    adaptive, rate = est._rate_rule.name == "adaptive", model.optimizer.lr
+    stop = not adaptive or rate <= LEAST_RATE
+    if stop:
+        outcome = "Learning rate too small. Stopping." if adaptive else "Stopping."
+    else:
+        _set_rate(model, rate / RATE_DIVISOR)
+        est._no_improvement_count, outcome = 0, f"Setting learning rate to {model.optimizer.lr:f}"
+    if est.verbose:
+        measure = "Validation score" if est.early_stopping else "Training loss"
+        print(
+            f"{measure} did not improve more than tol={est.tol:f} "
+            f"for {est.n_iter_no_change:.0f} consecutive epochs. {outcome}"
+        )
+    return stop
+
+
+def solve(est: Any, model: MLP, data: Data, held: Data | None, rng: Any, incremental: bool) -> None:
+    """Run `max_iter` epochs at most, or one. For one, `rng` may be anything that `random_state` may be."""
+    backend, batch_norm, best = model.backend, model.backend.spec.batch_norm, None
+    if est.early_stopping and held is None:
+        data, held = _hold_out(est, data, rng)
+    rows, unshuffled = len(data), data
+    steps = _steps(est, rows, batch_norm)
+    if not (incremental and "_rate_rule" in est.__dict__):
+        _start_optimizer(est, model)
+    _open_records(est, held is not None, incremental)
+    rule, est.n_iter_ = est._rate_rule, 0
+    try:
+        for _ in range(1 if incremental else est.max_iter):
+            if est.shuffle and rows > 1:
+                data = _shuffled(data, rng)
+            loss = _epoch(model, data, steps)
+            require_finite(model)
+            est.loss_, est.n_iter_, est.t_ = loss, est.n_iter_ + 1, est.t_ + rows
+            est.loss_curve_.append(loss)
+            if est.verbose:
+                print(f"Iteration {est.n_iter_}, loss = {loss:.8f}")
+            if held is not None:
+                training.calibrate(backend, unshuffled)
+                stalled, improved = _record_score(est, model, held)
+                best = backend.snapshot() if improved and est.early_stopping else best
+            if not est.early_stopping:
+                stalled, est.best_loss_ = loss > est.best_loss_ - est.tol, min(est.best_loss_, loss)
+            est._no_improvement_count = est._no_improvement_count + 1 if stalled else 0
+            if rule.name == "invscaling":
+                _set_rate(model, rule.initial / (est.t_ + 1) ** rule.power)
+            if est._no_improvement_count > est.n_iter_no_change and _gives_up(est, model):
+                break
+        else:
+            if not incremental:
+                message = (
+                    f"Stochastic Optimizer: Maximum iterations ({est.max_iter}) reached "
+                    "and the optimization hasn't converged yet."
+                )
+                warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    except KeyboardInterrupt:
+        warnings.warn("Training interrupted by user.", stacklevel=4)
+        require_finite(model)
+    if best is not None:
+        backend.restore(best)
+    elif not incremental:
+        training.calibrate(backend, unshuffled)
