@@ -1,0 +1,89 @@
+"""The method: local training, then averaging with Nesterov block momentum (BMUF; Chen and Huo, 2016).
+
+In a round each of P lanes starts from `x + momentum * velocity` and trains on rows of its own. The new x
+is their mean, and the velocity is the change in x. The mean alone would move 1/P as far in an epoch as
+one machine does; a momentum of 1 - 1/P makes that up without raising any lane's learning rate.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..backend import Totals
+from ..data import State
+from ..optimizers import Adam, Optimizer
+from ..spec import Spec
+
+# The momentum trails by P - 1 rounds. These many times as many rounds fit into all the training so far.
+# Adam is limited by noise more than by distance, so it needs fewer.
+ROUNDS_PER_LAG, ADAM_ROUNDS_PER_LAG = 16, 8
+LEAST_STEPS, MOST_STEPS = 4, 8192  # of a round
+MOST_ROWS, MOST_WORK = 65_536, 2e10  # a round may reach either; work is rows x parameters
+
+Update = tuple[dict[str, Any], State, Totals]  # a packed model, and the figures of the rows behind it
+
+
+def _inertia(optimizer: Optimizer) -> float:
+    return optimizer.betas[0] if isinstance(optimizer, Adam) else optimizer.momentum
+
+
+def _limits(optimizer: Optimizer) -> tuple[int, float]:
+    """The rounds for each round of lag, and the fewest steps that let `block_momentum` be full."""
+    per_lag = ADAM_ROUNDS_PER_LAG if isinstance(optimizer, Adam) else ROUNDS_PER_LAG
+    return per_lag, max(LEAST_STEPS, 2.5 / max(1 - _inertia(optimizer), 1e-9))
+
+
+def most_lanes(optimizer: Optimizer, rows: int, batch_size: int, epochs: int) -> int:
+    """More lanes than this would leave too few rounds, or too short ones, to match one machine's result."""
+    (per_lag, shortest), steps = _limits(optimizer), rows // batch_size
+    if steps < 2 * LEAST_STEPS:
+        return 1
+    rounds = steps * epochs / shortest  # of all lanes together, which must reach per_lag * P * (P - 1)
+    return max(int(min(0.5 + math.sqrt(0.25 + rounds / per_lag), steps / shortest)), 2)
+
+
+def count_rounds(spec: Spec, lanes: int, epoch: int, shards: int, steps: int, batch_size: int) -> int:
+    """The rounds for each of a lane's `shards`, which take `steps` steps each, in the epoch of that index."""
+    per_lag, shortest = _limits(spec.optimizer)
+    longest = min(max(MOST_ROWS, MOST_WORK / spec.parameter_count) / batch_size, MOST_STEPS)
+    wanted = math.ceil(max(per_lag * (lanes - 1) / (epoch + 1) / shards, steps / longest))
+    return max(min(wanted, int(steps / shortest)), 1)
+
+
+def block_momentum(optimizer: Optimizer, lanes: int, steps: int) -> float:
+    """Less than 1 - 1/P if a round is too short for the optimizer's own momentum to die down.
+
+    A share inertia^(steps / 2) of an oscillation outlives a round, perhaps with its sign reversed, and
+    the rounds amplify it unless share * (1 + 2 * momentum) < 1. The 3 below leaves a margin.
+    """
+    share = max(_inertia(optimizer) ** (steps / 2), 1e-9)
+    return min(1 - 1 / lanes, (1 / share - 1) / 3)
+
+
+def look_ahead(arrays: State, momentum: float) -> State:
+    """Where a round starts. The velocity of "name" is "velocity/name"."""
+    return {
+        name: array + momentum * arrays[f"velocity/{name}"] if f"velocity/{name}" in arrays else array
+        for name, array in arrays.items()
+        if "/" not in name
+    }
+
+
+def average(names: tuple[str, ...], start: Update, *updates: Update) -> Update:
+    """The mean, by rows, of the parameters (`names`), running statistics and optimizer's moments."""
+    header, before, so_far = start
+    totals = Totals(*map(sum, zip(so_far, *(update[2] for update in updates), strict=True)))
+    trained = [update for update in updates if update[1]]
+    if not trained:
+        return header, before, totals
+    rows, mean = sum(update[2].rows for update in trained), {}
+    with np.errstate(over="ignore", invalid="ignore"):
+        for name in trained[0][1]:
+            terms = (arrays[name] * (done.rows / rows) for _, arrays, done in trained)
+            mean[name] = next(terms)
+            for term in terms:
+                mean[name] += term
+        if len(updates) > 1:
+            mean |= {f"velocity/{name}": mean[name] - before[name] for name in names}
+    return header | {"steps": max(update[0]["steps"] for update in trained)}, mean, totals

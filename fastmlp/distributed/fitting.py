@@ -1,0 +1,203 @@
+"""The client's side of a fit: epochs, BatchNorm's statistics and validation as tasks, driven by `Run`."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import options, training
+from ..backend import Totals
+from ..data import State
+from ..distortion import Distortion
+from ..files import FilePath
+from ..history import History
+from ..model import Model, _column_names
+from ..optional import require
+from ..run import Callback, Metric, Run
+from ..schedules import Schedule
+from ..stopping import EarlyStopping
+from . import averaging, blocks, shards, tasks
+from .shards import Lanes, Shard
+
+
+@dataclass
+class Team:
+    """Trains `model` on the lanes. The client holds the state between epochs, which bounds a replay."""
+
+    model: Model
+    recipe: tasks.Recipe
+    lanes: Lanes
+    shards: list[list[Shard]]
+    velocity: State = field(default_factory=dict)
+
+    def _send(self, header: dict[str, Any], arrays: State) -> Any:
+        """As a task and not by `scatter`: the scheduler can repeat a task if its worker is lost."""
+        with require("dask", "dask").config.set({"distributed.admin.large-graph-warning-threshold": 2**62}):
+            return self.lanes.submit(0, partial(tuple, (header, arrays, Totals(0, 0.0, 0.0))))
+
+    def _rounds(self, epoch: int) -> Iterator[tuple[tasks.Round, int]]:
+        """Each round of the epoch, and which of its shards every lane takes."""
+        spec, turns, batch_size = self.model.backend.spec, len(self.shards[0]), self.recipe.batch_size
+        rows = min(shard.rows for own in self.shards for shard in own)
+        steps = training.plan_steps(rows, batch_size, spec.batch_norm).count
+        count = averaging.count_rounds(spec, len(self.lanes), epoch, turns, steps, batch_size)
+        momentum = averaging.block_momentum(spec.optimizer, len(self.lanes), steps // count)
+        order = training.stream(spec.seed, training.SHUFFLE, self.model.passes).permutation(turns)
+        for turn, shard in enumerate(order.tolist() if self.recipe.shuffle else range(turns)):
+            for index in range(count):
+                yield tasks.Round(epoch, turn, turns, index, count, momentum), shard
+
+    def train(self, epoch: int) -> Iterator[Totals]:
+        """The state passes from worker to worker; the client stays a round ahead and reads the totals."""
+        lanes, client, names = self.lanes, self.lanes.client, self.model.backend.spec.parameter_names
+        lanes.refresh()
+        header, arrays = self.model.pack()
+        state = start = self._send(header, arrays | self.velocity)
+        for now, shard in self._rounds(epoch):
+            earlier = None if state is start else client.submit(tasks.totals_of, state, pure=False)
+            updates = [
+                lanes.submit(lane, partial(tasks.train, self.recipe, now, lane), state, own[shard].part)
+                for lane, own in enumerate(self.shards)
+            ]
+            state = lanes.submit(0, partial(averaging.average, names), state, *updates)
+            if earlier is not None:
+                yield earlier.result()
+        header, arrays, totals = state.result()
+        loss = totals.loss / totals.rows
+        if training.BLOW_UP <= loss < math.inf:
+            judge = partial(tasks.blew_up, self.recipe, loss)
+            if lanes.submit(0, judge, start, self.shards[0][0].part).result():
+                totals = totals._replace(loss=math.inf)
+        if math.isfinite(totals.loss):
+            self.model.adopt(header | {"passes": header["passes"] + 1}, arrays)
+            self.velocity = {name: array for name, array in arrays.items() if "/" in name}
+        yield totals
+
+    def _on_each(self, task: Callable[..., Any], held: list[list[Shard]]) -> list[Any]:
+        """The results of a task on each shard, with the model as it predicts now."""
+        state = self._send(*self.model.pack(optimizer_state=False))
+        futures = [
+            self.lanes.submit(lane, task, state, shard.part)
+            for lane, own in enumerate(held)
+            for shard in own
+            if shard.rows
+        ]
+        return list(self.lanes.client.gather(futures))
+
+    def calibrate(self) -> None:
+        if self.model.backend.spec.batch_norm:
+            samples = [own[:1] for own in self.shards]
+            parts = self._on_each(partial(tasks.statistics, self.recipe), samples)
+            sizes = [min(own[0].rows, training.CALIBRATION_ROWS) for own in samples]
+            self.model.backend.write(training.pool_statistics(parts, sizes))
+
+    def validate(self, held: list[list[Shard]], metrics: Mapping[str, Metric]) -> dict[str, float]:
+        results = self._on_each(partial(tasks.score, self.recipe, bool(metrics)), held)
+        scored, total = [result[:2] for result in results if result[0]], sum(result[0] for result in results)
+        figures = {name: sum(weight * own[name] for weight, own in scored) / total for name in scored[0][1]}
+        pair = [np.concatenate(values) for values in zip(*(result[2] for result in results), strict=True)]
+        pair = [values[:, 0] if values.shape[1:] == (1,) else values for values in pair]
+        return figures | {name: float(metric(*pair)) for name, metric in metrics.items()}
+
+
+def _prepare(
+    client: Any,
+    model: Model,
+    recipe: tasks.Recipe,
+    data: tuple[Any, ...],
+    validation: Any,
+    metrics: Mapping[str, Metric],
+) -> tuple[Team, Callable[[], dict[str, float]] | None]:
+    """Check all rows and deal them out. `data` is X, y, sample_weight and class_weight."""
+    spec, held = model.backend.spec, None
+    if isinstance(validation, float):
+        options.real("validation", validation, 0, 1, "()")
+    elif validation is not None and (
+        not isinstance(validation, tuple | list) or len(validation) not in (2, 3)
+    ):
+        raise TypeError("validation must be (X, y), (X, y, sample_weight) or a share such as 0.1")
+    rows, validate = blocks.checked(client, spec, model._aligned(data[0]), *data[1:]), None
+    if isinstance(validation, float):
+        rows, held = blocks.hold_out(client, rows, validation, spec.seed)
+    elif validation is not None:
+        X, y, weights, *_ = model._aligned(validation[0], _column_names(data[0])), *validation[1:], None
+        if any(map(blocks.is_lazy, validation)):
+            held = blocks.checked(client, spec, X, y, weights, role="validation ")
+        else:
+            validate = partial(model.figures, model.checked(X, y, weights, role="validation "), metrics)
+    lanes = Lanes(client, averaging.most_lanes(spec.optimizer, rows.rows, recipe.batch_size, recipe.epochs))
+    team = Team(
+        model, recipe, lanes, shards.deal(lanes, rows, spec, averaging.LEAST_STEPS * recipe.batch_size)
+    )
+    return team, validate if held is None else partial(team.validate, shards.deal(lanes, held, spec), metrics)
+
+
+def fit(
+    model: Model,
+    X: Any,
+    y: Any,
+    epochs: int = 10,
+    batch_size: int = 32,
+    *,
+    client: Any = None,
+    validation: Any = None,
+    shuffle: bool = True,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    schedule: str | Callable[[float], float] = "constant",
+    warmup: float = 0.0,
+    distort: Distortion | None = None,
+    early_stopping: EarlyStopping | bool | None = None,
+    metrics: Mapping[str, Metric] | None = None,
+    callback: Callback | None = None,
+    checkpoint: FilePath | None = None,
+    resume: bool = False,
+    progress: bool | None = None,
+) -> History:
+    """`model.fit` on the workers of `client`, by default the current one. `batch_size` is each worker's."""
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a fastmlp.MLP, not {type(model).__name__}")
+    distributed = require("distributed", "dask")
+    client = distributed.get_client() if client is None else client
+    if not isinstance(client, distributed.Client):
+        raise TypeError(f"client must be a dask.distributed.Client, not {type(client).__name__}")
+    epochs, batch_size = options.whole("epochs", epochs), options.whole("batch_size", batch_size)
+    shuffle, resume = options.flag("shuffle", shuffle), options.flag("resume", resume)
+    if not isinstance(early_stopping, EarlyStopping):
+        early_stopping = EarlyStopping() if options.flag("early_stopping", early_stopping or False) else None
+    if validation is None and early_stopping is not None and early_stopping.metric.startswith("val_"):
+        validation = 0.1
+    if distort is not None and (
+        not isinstance(distort, Distortion) or np.prod(distort.shape) != model.inputs
+    ):
+        raise ValueError(
+            f"distort must be a Distortion of images with {model.inputs} pixels, not {distort!r}"
+        )
+    backend, metrics = model.backend, metrics or {}
+    recipe = tasks.Recipe(
+        type(model),
+        model.threads,
+        backend.conventions,
+        epochs,
+        batch_size,
+        shuffle,
+        Schedule(schedule, warmup),
+        distort,
+    )
+    team, validate = _prepare(client, model, recipe, (X, y, sample_weight, class_weight), validation, metrics)
+    rows = sum(shard.rows for own in team.shards for shard in own)
+    if backend.spec.batch_norm and rows == 1:
+        raise ValueError("fit cannot train BatchNorm on one row, which has no variance")
+    training.plan_steps(rows, batch_size, backend.spec.batch_norm)
+    run = Run(
+        model, epochs, rows, team.train, team.calibrate, validate, None, early_stopping, callback, checkpoint
+    )
+    run.check(metrics)
+    with model.changing():
+        if resume:
+            run.resume()
+        model.feature_names = model.feature_names or _column_names(X)
+        return run.execute(progress)
