@@ -78,9 +78,9 @@ class Estimator(Settings):
         try:
             outputs = model.outputs(X, len(spec.layers), link or spec.loss.link)
         except ValueError:
-            inputs.explain(self, X=X if isinstance(X, np.ndarray) else X.data)
+            inputs.explain(self, X=X)
             raise
-        if link or X.dtype is outputs.dtype or np.can_cast(X.dtype, outputs.dtype):
+        if link or np.promote_types(X.dtype, outputs.dtype) == outputs.dtype:
             return outputs
         outputs = outputs.astype(np.float64)
         if spec.loss.link == "softmax":  # rows must sum to one at the wider precision
@@ -92,7 +92,7 @@ class Estimator(Settings):
         try:
             rows, targets = inputs.trusted_rows(f"X{role}", X, model), self._targets(f"y{role}", y, model)
         except ValueError:
-            inputs.explain(self, **{f"X{role}": X if isinstance(X, np.ndarray) else X.data, f"y{role}": y})
+            inputs.explain(self, **{f"X{role}": X, f"y{role}": y})
             raise
         name = f"sample_weight{role}"
         weights, unit = inputs.row_weights(name, sample_weight, self._class_weight(), targets, model)

@@ -4,6 +4,7 @@ Dense values are scanned once, by the engine. When one of our checks fails, `exp
 speak first, so that its errors keep their wording.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..model import MLP
 
 SPARSE = ("csr", "csc", "coo")
 TRAINING_TYPES = (np.float64, np.float32, np.uint8)  # others become the first
+FEW_ROWS = 256  # a longer frame, which may be sparse, is left to scikit-learn
 FEW_VALUES = 4096  # up to here NumPy finds a NaN sooner than a kernel can be called
 
 
@@ -26,10 +28,14 @@ def _plain(values: Any, kinds: str) -> Array | None:
 
 
 def _plain_rows(estimator: Any, X: Any) -> Array | None:
-    known, rows = estimator.__dict__, _plain(X, "biuf")
-    if rows is None or rows.shape[1:] != (known.get("n_features_in_"),) or "feature_names_in_" in known:
-        return None
-    return rows
+    """Numbers of the fitted width: an array or, if the features have names, a small frame with just those."""
+    known = estimator.__dict__
+    names = known.get("feature_names_in_")
+    if names is not None:
+        frame = type(X) is getattr(sys.modules.get("pandas"), "DataFrame", None) and len(X) <= FEW_ROWS
+        X = X.to_numpy() if frame and X.columns.tolist() == list(names) else None
+    rows = _plain(X, "biuf")
+    return rows if rows is not None and rows.shape[1:] == (known.get("n_features_in_"),) else None
 
 
 def rows_to_predict(estimator: Any, X: Any) -> Rows:
@@ -66,7 +72,7 @@ def trusted_rows(name: str, X: Rows, model: MLP) -> Rows:
     if not (isinstance(X, np.ndarray) and X.shape[1] == spec.inputs):
         return checks.features(name, X, spec)
     few = X.size <= FEW_VALUES and X.dtype == spec.dtype
-    if not (np.isfinite(X).all() if few else model.backend.is_finite(X)):
+    if not (np.count_nonzero(np.isfinite(X)) == X.size if few else model.backend.is_finite(X)):
         checks.refuse_features(name, X, spec)
     return X
 
@@ -74,8 +80,9 @@ def trusted_rows(name: str, X: Rows, model: MLP) -> Rows:
 def explain(estimator: Any, **arrays: Any) -> None:
     """Raise scikit-learn's error for a NaN or an infinity in one of the arrays, if there is one."""
     for name, values in arrays.items():
+        values = values if isinstance(values, np.ndarray) else values.data  # a sparse matrix's entries
         try:
-            if isinstance(values, np.ndarray) and values.size:
+            if values.size:
                 check_array(values, dtype=None, ensure_2d=False, input_name=name, estimator=estimator)
         except ValueError as error:
             raise error from None

@@ -95,11 +95,11 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def _validation_score(self, outputs: Array, y: Array, weights: Array | None) -> float:
         """The mean R^2 of the outputs. A constant target scores 1 if it is met, else 0."""
-        y = y.astype(float)
+        y, shares = y.astype(float), np.ones(len(y)) if weights is None else weights.astype(float)
         with np.errstate(all="ignore"):
             predicted = np.exp(outputs) if self.out_activation_ == "exp" else outputs
-            residual = np.average((y - predicted) ** 2, 0, weights)
-            spread = np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
+            residual, y = np.einsum("i,ij", shares, (y - predicted) ** 2), y - y[0]  # a constant becomes 0
+            spread = np.einsum("i,ij", shares, (y - np.einsum("i,ij", shares, y) / shares.sum()) ** 2)
             return float(np.where(spread > 0, 1 - residual / spread, residual == 0).mean())
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

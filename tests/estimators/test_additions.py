@@ -163,3 +163,16 @@ def test_a_failed_first_fit_leaves_no_attributes():
     with pytest.raises(ValueError, match="classes not in"):
         est.partial_fit(X, NAMES, classes=["ash", "birch"])
     assert vars(est) == vars(classifier())
+
+
+def test_a_short_frame_is_checked_like_a_long_one():
+    mixed = pd.DataFrame(X, columns=list("abcdef")).assign(f=CODES, e=pd.array(X[:, 4]))
+    for frame in (mixed, mixed.astype(float)):
+        est = classifier(max_iter=2).fit(frame, NAMES)
+        assert_array_equal(est.predict_proba(frame[:2]), est.predict_proba(frame)[:2])
+        with pytest.raises(ValueError, match="same order"):
+            est.predict(frame[:2][list("bacdef")])
+        with pytest.raises(ValueError, match="contains NaN"):
+            est.predict(frame[:2].assign(a=np.nan))
+        with pytest.warns(UserWarning, match="valid feature names"):
+            est.predict(X[:2])
