@@ -1,33 +1,39 @@
-"""Measures and flags -> the network's inputs."""
+"""Measures and flags -> the network's inputs.
+
+A measure gives its robustly scaled value, a flag if it can be missing, and a piecewise-linear code: one
+ramp for each bin, which rises from the bin's lower edge to its upper edge and is flat elsewhere.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import RobustScaler
+from sklearn.tree import DecisionTreeRegressor
 
-from ..data import Array, row_slices
+from ..data import Array, State, row_slices
 from .columns import Parts
 
-SAMPLE_ROWS = 100_000
-HUGE = 1e300
+SAMPLE_ROWS = 50_000  # that settle scales and bins
+MOST_BINS, BIN_ROOM = 16, 384  # of equal population: for a measure, and for all together
+MOST_LEAVES, LEAF_ROOM = 32, 512
+SIGNIFICANCE = 8.0  # the chi-squared that a tree's split needs
+RAMP_HEIGHT = 0.6
+HUGE, TINY = 1e300, 1e-300
 
 
 @dataclass
 class Table:
     """The rows of all the columns, as read."""
 
-    measures: Array
-    flags: Any
+    measures: Array  # (rows, measures) float64
+    flags: Any  # (rows, flags) CSR; the first is never set, so that a table of no columns has an input
 
     @classmethod
     def join(cls, parts: list[Parts], rows: int) -> "Table":
         measures = np.column_stack([np.empty((rows, 0)), *(m for part in parts for m in part.measures)])
         flags = [sparse.csr_array(part.flags) for part in parts if part.flags is not None]
-        return cls(
-            measures, sparse.hstack([sparse.csr_array((rows, 1), dtype=np.uint8), *flags], format="csr")
-        )
+        return cls(measures, sparse.hstack([sparse.csr_array((rows, 1), dtype=np.uint8), *flags], "csr"))
 
     def __len__(self) -> int:
         return len(self.measures)
@@ -36,49 +42,88 @@ class Table:
         return Table(self.measures[rows], self.flags[rows])
 
 
-@dataclass
+def _edges(x: Array, targets: Array, bins: int, leaves: int) -> Array:
+    """Quantiles, and the values on both sides of each place where a tree finds that the target jumps."""
+    distinct, ranks, counts = np.unique(x, return_inverse=True, return_counts=True)
+    if len(distinct) < 3 or bins < 2:
+        return distinct[:0]
+    capped = np.minimum(counts, max(len(x) // (2 * bins), 1))  # or one common value would use up the bins
+    edges = np.quantile(np.repeat(distinct, capped), np.linspace(0, 1, bins + 1), method="nearest")
+    if leaves >= 2:
+        least_gain = SIGNIFICANCE * float(targets.var(axis=0).mean()) / len(x)
+        tree = DecisionTreeRegressor(
+            max_leaf_nodes=leaves, min_samples_leaf=5, min_impurity_decrease=least_gain, random_state=0
+        )
+        nodes = tree.fit(ranks[:, None], targets).tree_
+        below = nodes.threshold[nodes.feature >= 0].astype(int)
+        edges = np.r_[edges, distinct[below], distinct[below + 1]]
+    edges = np.unique(edges)
+    return edges[np.r_[True, np.diff(edges) > TINY]]  # type: ignore[no-any-return]
+
+
 class Encoding:
-    center: Array
-    scale: Array
-    gaps: Array
-    source: Array
-    low: Array
-    high: Array
+    def __init__(self, center: Array, scale: Array, gaps: Array, edges: Array, counts: Array) -> None:
+        """For each measure: its median, its spread, whether it can be missing, and its number of `edges`."""
+        if not center.shape == scale.shape == gaps.shape == counts.shape or counts.sum() != len(edges):
+            raise ValueError("the arrays of its encoding do not fit together")
+        self.arrays: State = {
+            "center": center,
+            "scale": scale,
+            "gaps": gaps,
+            "edges": edges,
+            "counts": counts,
+        }
+        self.center, self.scale, self.gaps = center, scale, np.flatnonzero(gaps)
+        self.edges = {i: part for i, part in enumerate(np.split(edges, counts.cumsum())) if len(part) > 1}
+        self.bins = np.maximum(counts - 1, 0)
+        self.starts = (
+            np.arange(self.bins.sum()) - np.repeat(self.bins.cumsum() - self.bins, self.bins)
+        ).astype(np.float32)
+        self.at_center = self._ramps(center[None])
 
     @classmethod
-    def fit(cls, table: Table, bins: int) -> "Encoding":
-        center, scale, source, low, high = [], [], [], [], []
-        for i, measure in enumerate(table.measures.T):
-            x = measure[np.isfinite(measure)].clip(-HUGE, HUGE)
-            x = x if len(x) else np.zeros(1)
-            scaler = RobustScaler().fit(x[:, None])
-            center.append(scaler.center_[0])
-            scale.append(scaler.scale_[0])
-            edges = np.unique(np.quantile(x, np.linspace(0, 1, bins + 1)))
-            source += [i] * (len(edges) - 1)
-            low += list(edges[:-1])
-            high += list(edges[1:])
-        gaps = np.flatnonzero(np.isnan(table.measures).any(axis=0))
-        return cls(
-            np.array(center), np.array(scale), gaps, np.array(source, np.int64), np.array(low), np.array(high)
+    def fit(cls, table: Table, targets: Array, rng: np.random.Generator) -> "Encoding":
+        sample = rng.permutation(len(table))[:SAMPLE_ROWS]
+        targets, count = targets[sample], table.measures.shape[1]
+        bins = (
+            min(MOST_BINS, BIN_ROOM // max(count, 1)) if count <= BIN_ROOM // 4 else 4 * (count <= BIN_ROOM)
         )
+        leaves = min(MOST_LEAVES, LEAF_ROOM // max(count, 1))
+        center, scale, edges = np.zeros(count), np.ones(count), [np.empty(0)] * count
+        for i, measure in enumerate(table.measures.T):
+            x = measure[sample]
+            if (finite := np.isfinite(x)).any():
+                x = x[finite].clip(-HUGE, HUGE)
+                least, lower, center[i], upper, most = np.quantile(x, [0, 0.25, 0.5, 0.75, 1])
+                scale[i] = (upper - lower) or (most - least) / 2 or abs(most) or 1
+                edges[i] = _edges(x, targets[finite], bins, leaves)
+        gaps, counts = np.isnan(table.measures).any(axis=0), np.array([len(e) for e in edges], np.int64)
+        return cls(center, scale, gaps, np.concatenate([np.empty(0), *edges]), counts)
+
+    def width(self, table: Table) -> int:
+        return len(self.center) + len(self.gaps) + len(self.starts) + int(table.flags.shape[1])
+
+    def _ramps(self, x: Array) -> Array:
+        places = np.zeros(x.shape, np.float32)  # 2.5 is half way through the third bin
+        for i, edges in self.edges.items():
+            places[:, i] = np.interp(x[:, i], edges, np.arange(len(edges)))
+        ramps = np.repeat(places, self.bins, axis=1)
+        ramps -= self.starts
+        np.clip(ramps, 0, 1, out=ramps)
+        ramps *= RAMP_HEIGHT
+        return ramps
 
     def apply(self, table: Table) -> Array:
-        width = len(self.center) + len(self.gaps) + len(self.source) + table.flags.shape[1]
-        result = np.empty((len(table), width), np.float32)
-        for rows in row_slices(len(table), width):
-            raw = table.measures[rows]
-            x = np.where(np.isnan(raw), self.center, raw)
-            z = ((x - self.center) / self.scale).clip(-1e6, 1e6)
-            steps = ((x[:, self.source] - self.low) / (self.high - self.low)).clip(0, 1) - (
-                self.low < self.center[self.source]
-            )
-            result[rows] = np.hstack(
-                [
-                    z / np.sqrt(1 + z * z / 9),
-                    np.isnan(raw[:, self.gaps]),
-                    steps * 0.5,
-                    table.flags[rows].toarray(),
-                ]
-            )
+        """(rows, width) float32, zero at the medians, so that the kernels can skip most of it."""
+        result = np.empty((len(table), self.width(table)), np.float32)
+        cuts = np.cumsum([len(self.center), len(self.gaps), len(self.starts)])
+        for rows in row_slices(len(table), 4 * result.shape[1]):
+            scaled, gaps, ramps, flags = np.split(result[rows], cuts, axis=1)
+            missing = np.isnan(table.measures[rows])
+            x = np.where(missing, self.center, table.measures[rows])
+            with np.errstate(over="ignore"):
+                z = ((x - self.center) / self.scale).clip(-1e6, 1e6)
+            scaled[:] = z / np.sqrt(1 + (z / 3) ** 2)  # a smooth clip to (-3, 3)
+            gaps[:], flags[:] = missing[:, self.gaps], table.flags[rows].toarray()
+            np.subtract(self._ramps(x), self.at_center, out=ramps)
         return result

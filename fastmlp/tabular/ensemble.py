@@ -1,69 +1,174 @@
-"""Networks trained on folds of the rows, and their average."""
+"""Two families of networks, each trained on five folds of the rows, and the blend of their predictions."""
 
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
+from scipy.special import softmax
 
-from .. import files
+from .. import files, options
 from ..data import Array, State, row_slices
-from ..layers import Dense
+from ..history import progress_bar
 from ..model import MLP
-from ..optimizers import Adam
+from . import blending, members
 from .encoding import Encoding, Table
+from .members import Fold, Recipe, Task
+
+Result = TypeVar("Result")
+
+FOLDS = 5
+MOST_HELD = 10_000  # rows of a fold; the rest of a larger fifth is trained on
+TRIAL_ROWS = 1_000  # with so many held rows, the first fold shows whether a family is worth training
+LEAST_SHARE = 0.12
+
+
+@dataclass
+class Family:
+    """Networks of one recipe. Their mean logits, times `sharpness`, are its prediction."""
+
+    networks: list[MLP]
+    sharpness: float
+    share: float = 1.0
+
+    def link(self, logits: Array) -> Array:
+        return softmax(self.sharpness * logits, axis=1) if self.networks[0].loss.classifies else logits  # type: ignore[no-any-return]
+
+    def predict(self, X: Array, threads: int | None) -> Array:
+        for network in self.networks:
+            network.threads = threads
+        return self.link(np.mean([members.logits(network, X) for network in self.networks], axis=0))
 
 
 @dataclass
 class Ensemble:
     encoding: Encoding
-    members: list[MLP]
+    families: list[Family]
 
-    def outputs(self, table: Table, threads: int | None) -> Array:
-        parts = []
-        for rows in row_slices(len(table), self.members[0].inputs):
+    def predict(self, table: Table, threads: int | None) -> Array:
+        """Probabilities, or the standardised target as one column."""
+        network = self.families[0].networks[0]
+        result = np.zeros((len(table), network.layers[-1].units))
+        for rows in row_slices(len(table), max(network.inputs, result.shape[1])):
             X = self.encoding.apply(table[rows])
-            parts.append(
-                np.mean([m.outputs(X, len(m.layers), m.loss.link) for m in self.members], axis=0, dtype=float)
-            )
-        return np.concatenate(parts)
+            for family in self.families:
+                result[rows] += family.share * family.predict(X, threads)
+        return result
 
-    def pack(self) -> tuple[dict[str, Any], State]:
-        arrays, headers = files.prefixed("encoding", vars(self.encoding)), []
-        for i, member in enumerate(self.members):
-            header, state = member.pack(optimizer_state=False)
-            headers.append(header)
-            arrays |= files.prefixed(f"member{i}", state)
-        return {"members": headers}, arrays
+    def pack(self) -> tuple[list[dict[str, Any]], State]:
+        arrays, header = files.prefixed("encoding", self.encoding.arrays), []
+        for i, family in enumerate(self.families):
+            packed = [network.pack(optimizer_state=False) for network in family.networks]
+            header.append(vars(family) | {"networks": [fields for fields, _ in packed]})
+            for j, (_, state) in enumerate(packed):
+                arrays |= files.prefixed(f"network{i}.{j}", state)
+        return header, arrays
 
     @classmethod
-    def unpack(cls, header: dict[str, Any], arrays: State) -> "Ensemble":
-        members = [MLP.unpack(h, files.under(f"member{i}", arrays)) for i, h in enumerate(header["members"])]
-        return cls(Encoding(**files.under("encoding", arrays)), members)
+    def unpack(cls, header: list[dict[str, Any]], arrays: State) -> "Ensemble":
+        families = [
+            Family(
+                [
+                    MLP.unpack(fields, files.under(f"network{i}.{j}", arrays))
+                    for j, fields in enumerate(family["networks"])
+                ],
+                options.real("sharpness", family["sharpness"]),
+                options.real("share", family["share"], 0, 1, "(]"),
+            )
+            for i, family in enumerate(header)
+        ]
+        return cls(Encoding(**files.under("encoding", arrays)), families)
 
 
-def train(
-    table: Table,
-    y: Array,
-    weights: Array | None,
-    classes: int,
-    seed: int,
-    threads: int | None,
-    progress: bool | None,
-) -> Ensemble:
-    encoding, members = Encoding.fit(table, 16), []
-    X = encoding.apply(table)
-    for i in range(5):
-        layers = [Dense(128, "relu", dropout=0.15)] * 2 + [Dense(classes or 1)]
-        model = MLP(
-            X.shape[1],
-            layers,
-            "cross_entropy" if classes else "squared_error",
-            Adam(3e-3, (0.9, 0.95), weight_decay=0.1),
-            seed=seed + i,
-            threads=threads,
-        )
-        model.fit(
-            X, y, 10, 32 if len(X) < 2000 else 128, sample_weight=weights, schedule="linear", progress=False
-        )
-        members.append(model)
-    return Ensemble(encoding, members)
+class _Crew:
+    """Runs jobs in threads and shows their progress. Ctrl-C, or an error in one job, stops them all."""
+
+    def __init__(self, threads: int, bar: Any) -> None:
+        self.threads, self.bar = threads, bar
+        self.stopped, self.lock = threading.Event(), threading.Lock()
+
+    def advance(self, networks: float) -> None:
+        if self.stopped.is_set():
+            raise CancelledError
+        if self.bar is not None:
+            with self.lock:
+                self.bar.update(min(networks, self.bar.total - self.bar.n))
+
+    def run(self, jobs: Sequence[Callable[[Callable[[float], None]], Result]]) -> list[Result]:
+        if self.threads == 1:
+            return [job(self.advance) for job in jobs]
+        with ThreadPoolExecutor(self.threads) as pool:
+            try:
+                return list(pool.map(lambda job: job(self.advance), jobs))
+            except BaseException:
+                self.stopped.set()
+                raise
+
+
+@contextlib.contextmanager
+def _crew(threads: int | None, progress: bool | None, networks: int) -> Iterator[_Crew]:
+    from ..engine.threads import allowed  # imports Numba
+
+    layout = "training: {percentage:3.0f}%|{bar}| {elapsed}"
+    bar = progress_bar(progress, total=networks, bar_format=layout)
+    crew = _Crew(allowed(threads, seconds=1), bar)
+    with contextlib.nullcontext() if bar is None else bar:
+        yield crew
+        crew.advance(networks)
+
+
+def split(task: Task, rng: np.random.Generator) -> list[Fold]:
+    """Folds that share each class, or each range of the target, evenly."""
+    rows = rng.permutation(len(task.y))
+    ranked = rows[np.argsort(task.y[rows], kind="stable")]
+    if task.classes:  # every network must see a class's only row
+        ranked = ranked[np.bincount(task.y)[task.y[ranked]] > 1]
+    most = min(MOST_HELD, members.BLOCK_VALUES // max(task.width, 8 * task.classes))
+    folds = []
+    for i in range(FOLDS):
+        held = rng.permutation(ranked[i::FOLDS])[:most]
+        kept = rows[~np.isin(rows, held)]
+        if len(ranked) < 2 * FOLDS:  # too few to spare any
+            held = kept = rows
+        folds.append(Fold(kept, held, int(rng.integers(2**31))))
+    return folds
+
+
+def _blend(task: Task, folds: list[Fold], trained: list[list[tuple[MLP, Array]]]) -> list[Family]:
+    """A family for each list of networks, which come with their logits on the folds' held rows."""
+    held = np.concatenate([fold.held for fold in folds])
+    y, weights = task.y[held], np.ones(len(held)) if task.weights is None else task.weights[held]
+    families, predictions = [], []
+    for results in trained:
+        logits = np.concatenate([outputs for _, outputs in results])
+        sharpness = blending.sharpness(logits, y, weights) if task.classes else 1.0
+        families.append(Family([network for network, _ in results], sharpness))
+        predictions.append(families[-1].link(logits))
+    for family, share in zip(
+        families, blending.shares(predictions, y, weights, task.classes > 0), strict=True
+    ):
+        family.share = float(share)
+    return families
+
+
+def train(task: Task, rng: np.random.Generator, threads: int | None, progress: bool | None) -> Ensemble:
+    folds, recipes = split(task, rng), members.recipes(task)
+    trained: dict[Recipe, list[tuple[MLP, Array]]] = {recipe: [] for recipe in recipes}
+    with _crew(threads, progress, FOLDS * (1 + len(recipes))) as crew:
+        folds = crew.run([partial(members.scout, task, fold) for fold in folds])
+        for stage in (folds[:1], folds[1:]) if len(folds[0].held) >= TRIAL_ROWS else (folds,):
+            jobs = [(fold, recipe) for recipe in trained for fold in stage]
+            results = crew.run([partial(members.train, task, *job) for job in jobs])
+            for (_, recipe), result in zip(jobs, results, strict=True):
+                trained[recipe].append(result)
+            done = len(trained[jobs[0][1]])
+            families = _blend(task, folds[:done], list(trained.values()))
+            for recipe, family in zip(list(trained), families, strict=True):
+                if done < FOLDS and family.share < LEAST_SHARE:
+                    del trained[recipe]
+                    crew.advance(FOLDS - done)
+    return Ensemble(task.encoding, families)

@@ -13,9 +13,10 @@ from .. import files, options
 from ..data import Array
 from ..stateful import MAX_THREADS
 from . import columns, values
-from .encoding import Table
+from .encoding import Encoding, Table
 from .ensemble import Ensemble, train
 from .frames import as_frame, listing, require_columns
+from .members import Task
 
 MOST_CLASSES = 2_000
 ENCODED_CLASSES = 8  # a category of many levels is measured by its share of the commonest classes
@@ -85,7 +86,9 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         readers, table = [reader for reader, _ in learnt], Table.join([parts for _, parts in learnt], len(y))
         del learnt
         uneven = weights / weights.mean() if np.ptp(weights) else None
-        ensemble = train(table, y, uneven, classes, seed, threads, self.progress)
+        rng = np.random.default_rng(seed)
+        task = Task(table, y, uneven, classes, Encoding.fit(table, targets, rng))
+        ensemble = train(task, rng, threads, self.progress)
         self._adopt(readers, named, ensemble, {})
 
     def _adopt(self, readers: list[columns.Column], named: bool, ensemble: Ensemble, metadata: Any) -> None:
@@ -110,7 +113,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         used = [reader for reader in self._readers if type(reader) is not columns.Column]
         require_columns(frame, [reader.name for reader in used])
         table = Table.join([reader.read(frame[reader.name]) for reader in used], len(frame))
-        return self._ensemble.outputs(table, self._threads())
+        return self._ensemble.predict(table, self._threads())
 
     def _target_json(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -172,8 +175,7 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`."""
-        shares = self._outputs(X)
-        return shares / shares.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return self._outputs(X)
 
     def predict(self, X: Any) -> Array:
         best = self.predict_proba(X).argmax(axis=1)

@@ -1,0 +1,161 @@
+"""The networks of the ensemble: their recipes, and training one of them on one fold."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .. import training
+from ..data import Array, Data
+from ..layers import Dense, Uniform
+from ..losses import Loss
+from ..model import MLP
+from ..optimizers import Adam
+from ..schedules import Schedule
+from .encoding import Encoding, Table
+
+BLOCK_VALUES = 2**24  # a table with more inputs than this is encoded a block at a time, anew in each epoch
+IMPORTANCE_ROWS = 1_000
+SCHEDULE = Schedule("linear", warmup=0.05)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    units: tuple[int, ...]
+    activation: str
+    dropout: float
+    decay: float
+    epochs: int
+    least_steps: int  # a small table gets more epochs
+    most_rows: int  # and a large one fewer: the rows that a network sees in all, but at least one epoch
+    smoothing: float = 0.0
+    keep_best: bool = True
+    lr: float = 1e-2
+
+
+SCOUT = Recipe((128,), "relu", 0.1, 0.5, 6, 120, 100_000)
+SHALLOW = Recipe((256,), "relu", 0.1, 0.5, 30, 400, 300_000)
+DEEP = Recipe((128, 128, 128), "silu", 0.05, 0.3, 40, 600, 1_000_000, smoothing=0.1, keep_best=False)
+
+
+@dataclass
+class Task:
+    """What every member learns."""
+
+    table: Table
+    y: Array  # positions among the classes, or a standardised target
+    weights: Array | None  # of mean 1
+    classes: int  # 0 in regression
+    encoding: Encoding
+
+    def __post_init__(self) -> None:
+        self.width = self.encoding.width(self.table)
+        self._inputs = self.encoding.apply(self.table) if len(self.y) * self.width <= BLOCK_VALUES else None
+
+    def data(self, rows: Array, gains: Array | None) -> Data:
+        X = self.encoding.apply(self.table[rows]) if self._inputs is None else self._inputs[rows]
+        if gains is not None:
+            X *= gains
+        y = self.y[rows].astype(np.int32) if self.classes else self.y[rows, None].astype(np.float32)
+        return Data(X, y, None if self.weights is None else self.weights[rows].astype(np.float32))
+
+
+@dataclass
+class Fold:
+    rows: Array  # to train on, in random order
+    held: Array
+    seed: int
+    gains: Array | None = None  # a factor on each input
+
+    def batch_size(self) -> int:
+        return int(
+            np.clip(2 ** round(math.log2(len(self.rows) / 12)), 16, 128 if len(self.rows) < 8_000 else 256)
+        )
+
+    def epochs(self, recipe: Recipe, width: int) -> int:
+        rows = len(self.rows)
+        wanted = max(recipe.epochs, recipe.least_steps // math.ceil(rows / self.batch_size()))
+        return max(min(wanted, 200, round(recipe.most_rows / max(width / 500, 1) / rows)), 1)
+
+
+def _network(task: Task, recipe: Recipe, seed: int) -> MLP:
+    first, *others = (Dense(units, recipe.activation, dropout=recipe.dropout) for units in recipe.units)
+    first = replace(first, init=Uniform(min(0.05, task.width**-0.5)))
+    model = MLP(
+        task.width,
+        [first, *others, Dense(task.classes or 1, init="torch")],
+        Loss("cross_entropy", label_smoothing=recipe.smoothing) if task.classes else "squared_error",
+        Adam(recipe.lr, (0.9, 0.95), weight_decay=recipe.decay),
+        seed=seed,
+        threads=1,
+    )
+    if task.classes and not recipe.smoothing:  # start from the classes' shares
+        counts = np.log(np.bincount(task.y, task.weights, task.classes) + 1)
+        model.backend.write({f"{len(recipe.units)}.bias": counts - counts.mean()})
+    return model
+
+
+def logits(model: MLP, X: Array) -> Array:
+    return model.layer_output(X).astype(np.float64)
+
+
+def train(task: Task, fold: Fold, recipe: Recipe, advance: Callable[[float], None]) -> tuple[MLP, Array]:
+    """A network that takes the inputs without gains, and its logits on the held rows.
+
+    `advance` is told each further share of the work that is done.
+    """
+    model = _network(task, recipe, fold.seed + len(recipe.units))
+    backend, rng = model.backend, training.stream(model.seed, training.SHUFFLE)
+    blocks = np.array_split(fold.rows, math.ceil(len(fold.rows) * task.width / BLOCK_VALUES))
+    held, rounds = task.data(fold.held, fold.gains), fold.epochs(recipe, task.width) * len(blocks)
+    whole = task.data(fold.rows, fold.gains) if len(blocks) == 1 else None
+    lowest, best = math.inf, None
+    for done in range(rounds):
+        data = whole or task.data(blocks[done % len(blocks)], fold.gains)
+        # Unlike `fit`, a step divides by its rows and not by its weight, which would mute a rare, heavy class.
+        steps = training.plan_steps(
+            len(data), math.ceil(len(data) / math.ceil(len(data) / fold.batch_size())), False
+        )
+        steps.rates = SCHEDULE.factors(done * steps.count, steps.count, rounds * steps.count)
+        for _ in training.run_pass(backend, data.select(rng.permutation(len(data))), steps):
+            advance(0)
+        del data
+        if recipe.keep_best and (loss := backend.score(held).loss) < lowest:
+            lowest, best = loss, backend.snapshot()
+        advance(1 / rounds)
+    if best is not None:
+        backend.restore(best)
+    outputs = logits(model, held.X)
+    header, state = model.pack(optimizer_state=False)  # a copy, free of the buffers of training
+    if fold.gains is not None:
+        state["0.weight"] *= fold.gains[:, None]
+    return MLP.unpack(header, state), outputs
+
+
+def scout(task: Task, fold: Fold, advance: Callable[[float], None]) -> Fold:
+    """The fold with a gain for each input: the root mean square gradient of a briefly trained network.
+
+    Adam moves every weight at much the same pace, so a gain sets how fast an input is learnt. Those that
+    do not matter are then nearly ignored, as a tree ignores them.
+    """
+    model, _ = train(task, fold, SCOUT, advance)
+    model.threads = 1
+    X = task.data(fold.rows[:IMPORTANCE_ROWS], None).X
+    if task.classes > 2:
+        slopes = model.input_gradients(
+            X, np.random.default_rng(fold.seed).integers(task.classes, size=len(X))
+        )
+    else:
+        slopes = model.input_gradients(X, output=0) - (
+            model.input_gradients(X, output=1) if task.classes else 0
+        )
+    squares, variances = np.square(slopes, dtype=float).mean(axis=0), X.var(axis=0, dtype=float)
+    spread = float((squares * variances).sum())
+    if not spread > 0:
+        return fold
+    return replace(fold, gains=np.sqrt(squares * variances.sum() / spread).astype(np.float32))
+
+
+def recipes(task: Task) -> list[Recipe]:
+    return [DEEP if len(task.y) < 10_000 else replace(DEEP, units=(192,) * 3, epochs=30), SHALLOW]
