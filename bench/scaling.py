@@ -114,7 +114,7 @@ def _local_fits(count: int, options: argparse.Namespace) -> None:
 
 
 def overhead(options: argparse.Namespace) -> None:
-    """An epoch of one round with next to no rows, which leaves the cost of moving and averaging the state."""
+    """One-round epochs of next to no rows, each by way of the client: the cost of moving the state."""
     with cluster(2) as (_, X, y):
         for hidden in ((16,), SMALL, WIDE):
             model, ends = network(hidden, batch_norm=False), list[float]()

@@ -70,9 +70,13 @@ def look_ahead(arrays: State, momentum: float) -> State:
     }
 
 
-def average(names: tuple[str, ...], start: Update, *updates: Update) -> Update:
-    """The mean, by rows, of the parameters (`names`), running statistics and optimizer's moments."""
+def average(names: tuple[str, ...], start: Update, *updates: Update, first: bool = False) -> Update:
+    """The mean, by rows, of the parameters (`names`), running statistics and optimizer's moments.
+
+    The totals run on from those of `start`, unless this is an epoch's `first` round.
+    """
     header, before, so_far = start
+    so_far = Totals(0, 0.0, 0.0) if first else so_far
     totals = Totals(*map(sum, zip(so_far, *(update[2] for update in updates), strict=True)))
     trained = [update for update in updates if update[1]]
     if not trained:

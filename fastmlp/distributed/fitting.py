@@ -22,6 +22,8 @@ from ..stopping import EarlyStopping
 from . import averaging, blocks, shards, tasks
 from .shards import Lanes, Shard
 
+CHAIN = 16  # the most one-round epochs that follow each other without starting from the client's state
+
 
 @dataclass
 class Team:
@@ -31,40 +33,54 @@ class Team:
     recipe: tasks.Recipe
     lanes: Lanes
     shards: list[list[Shard]]
+    hurry: bool = False  # no callback can change the model, so an epoch may start before the last is recorded
     velocity: State = field(default_factory=dict)
+    ahead: tuple[Any, Any] | None = None  # the states before and after the next epoch's first round
 
     def _send(self, header: dict[str, Any], arrays: State) -> Any:
         """As a task and not by `scatter`: the scheduler can repeat a task if its worker is lost."""
         with require("dask", "dask").config.set({"distributed.admin.large-graph-warning-threshold": 2**62}):
             return self.lanes.submit(0, partial(tuple, (header, arrays, Totals(0, 0.0, 0.0))))
 
-    def _rounds(self, epoch: int) -> Iterator[tuple[tasks.Round, int]]:
+    def _rounds(self, epoch: int, passes: int) -> list[tuple[tasks.Round, int]]:
         """Each round of the epoch, and which of its shards every lane takes."""
         spec, turns, batch_size = self.model.backend.spec, len(self.shards[0]), self.recipe.batch_size
         rows = min(shard.rows for own in self.shards for shard in own)
         steps = training.plan_steps(rows, batch_size, spec.batch_norm).count
         count = averaging.count_rounds(spec, len(self.lanes), epoch, turns, steps, batch_size)
         momentum = averaging.block_momentum(spec.optimizer, len(self.lanes), steps // count)
-        order = training.stream(spec.seed, training.SHUFFLE, self.model.passes).permutation(turns)
-        for turn, shard in enumerate(order.tolist() if self.recipe.shuffle else range(turns)):
-            for index in range(count):
-                yield tasks.Round(epoch, turn, turns, index, count, momentum), shard
+        order = training.stream(spec.seed, training.SHUFFLE, passes).permutation(turns).tolist()
+        return [
+            (tasks.Round(epoch, passes, turn, turns, index, count, momentum), shard)
+            for turn, shard in enumerate(order if self.recipe.shuffle else range(turns))
+            for index in range(count)
+        ]
+
+    def _submit(self, state: Any, now: tasks.Round, shard: int) -> Any:
+        """The future of the state after a round."""
+        updates = [
+            self.lanes.submit(lane, partial(tasks.train, self.recipe, now, lane), state, own[shard].part)
+            for lane, own in enumerate(self.shards)
+        ]
+        names, first = self.model.backend.spec.parameter_names, now.turn == now.index == 0
+        return self.lanes.submit(0, partial(averaging.average, names, first=first), state, *updates)
 
     def train(self, epoch: int) -> Iterator[Totals]:
         """The state passes from worker to worker; the client stays a round ahead and reads the totals."""
-        lanes, client, names = self.lanes, self.lanes.client, self.model.backend.spec.parameter_names
+        lanes, passes = self.lanes, self.model.passes
         lanes.refresh()
-        header, arrays = self.model.pack()
-        state = start = self._send(header, arrays | self.velocity)
-        for now, shard in self._rounds(epoch):
-            earlier = None if state is start else client.submit(tasks.totals_of, state, pure=False)
-            updates = [
-                lanes.submit(lane, partial(tasks.train, self.recipe, now, lane), state, own[shard].part)
-                for lane, own in enumerate(self.shards)
-            ]
-            state = lanes.submit(0, partial(averaging.average, names), state, *updates)
-            if earlier is not None:
-                yield earlier.result()
+        first, *rest = self._rounds(epoch, passes)
+        if self.ahead is None:
+            header, arrays = self.model.pack()
+            start = self._send(header, arrays | self.velocity)
+            self.ahead = start, self._submit(start, *first)
+        (start, state), self.ahead = self.ahead, None
+        for now, shard in rest:
+            earlier = lanes.client.submit(tasks.totals_of, state, pure=False)
+            state = self._submit(state, now, shard)
+            yield earlier.result()
+        if self.hurry and not rest and (epoch + 1) % CHAIN and epoch + 1 < self.recipe.epochs:
+            self.ahead = state, self._submit(state, *self._rounds(epoch + 1, passes + 1)[0])
         header, arrays, totals = state.result()
         loss = totals.loss / totals.rows
         if training.BLOW_UP <= loss < math.inf:
@@ -72,7 +88,7 @@ class Team:
             if lanes.submit(0, judge, start, self.shards[0][0].part).result():
                 totals = totals._replace(loss=math.inf)
         if math.isfinite(totals.loss):
-            self.model.adopt(header | {"passes": header["passes"] + 1}, arrays)
+            self.model.adopt(header | {"passes": passes + 1}, arrays)
             self.velocity = {name: array for name, array in arrays.items() if "/" in name}
         yield totals
 
@@ -123,7 +139,8 @@ def _prepare(
     if isinstance(validation, float):
         rows, held = blocks.hold_out(client, rows, validation, spec.seed)
     elif validation is not None:
-        X, y, weights, *_ = model._aligned(validation[0], _column_names(data[0])), *validation[1:], None
+        X, y = model._aligned(validation[0], _column_names(data[0])), validation[1]
+        weights = validation[2] if len(validation) == 3 else None
         if any(map(blocks.is_lazy, validation)):
             held = blocks.checked(client, spec, X, y, weights, role="validation ")
         else:
@@ -196,6 +213,7 @@ def fit(
         model, epochs, rows, team.train, team.calibrate, validate, None, early_stopping, callback, checkpoint
     )
     run.check(metrics)
+    team.hurry = callback is None
     with model.changing():
         if resume:
             run.resume()

@@ -46,6 +46,7 @@ class Round:
     """Round `index` of the `count` that cover a shard, which is number `turn` of the epoch's `turns`."""
 
     epoch: int
+    passes: int  # over data, in the model's life
     turn: int
     turns: int
     index: int
@@ -64,7 +65,7 @@ def train(recipe: Recipe, now: Round, lane: int, start: Update, part: Part) -> U
     data = as_data(part, model.backend.spec)
     order = np.arange(len(data))
     if recipe.shuffle:
-        training.stream(seed, training.SHUFFLE, model.passes * now.turns + now.turn).shuffle(order)
+        training.stream(seed, training.SHUFFLE, now.passes * now.turns + now.turn).shuffle(order)
     steps = training.plan_steps(len(data), recipe.batch_size, model.backend.spec.batch_norm)
     first, last = (steps.count * index // now.count for index in (now.index, now.index + 1))
     data = data.select(

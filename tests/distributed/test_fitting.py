@@ -110,7 +110,7 @@ def test_lanes_drop_different_units(client, blobs, network):
     model = network(dropout=0.5)
     recipe = tasks.Recipe(MLP, 1, model.backend.conventions, 1, 32, False, fastmlp.schedules.Schedule(), None)
     start, part = (*model.pack(), fastmlp.backend.Totals(0, 0, 0)), (blobs[0], blobs[1].astype("i4"), None)
-    now = tasks.Round(0, 0, 1, 0, 1, 0)
+    now = tasks.Round(0, 0, 0, 1, 0, 1, 0)
     losses = [
         client.submit(
             lambda lane: tasks.train(recipe, now, lane, start, part)[2].loss, lane, pure=False
@@ -219,7 +219,16 @@ def test_sorted_mnist_is_as_accurate_as_a_local_fit(client, shared_data, optimiz
     assert model.evaluate(X_test, y_test)["accuracy"] > local.evaluate(X_test, y_test)["accuracy"] - 0.003
 
 
-def test_a_worker_killed_in_a_round_changes_nothing(client, blobs, network, tmp_path):
+def test_epochs_started_early_give_the_same_result(client, blobs, network):
+    model, watched = (network(batch_norm=True, dropout=0.2) for _ in range(2))
+    settings = {"client": client, "validation": blobs, "schedule": "cosine"}
+    expected = fit(watched, *lazy(*blobs), 18, callback=lambda *_: None, **settings)
+    assert fit(model, *lazy(*blobs), 18, **settings) == expected
+    assert_same(model, watched)
+
+
+@pytest.mark.parametrize("batch_size", [4, 32], ids=["several rounds an epoch", "one"])
+def test_a_worker_killed_in_a_round_changes_nothing(client, blobs, network, tmp_path, batch_size):
     def schedule(progress):  # runs on the workers
         with contextlib.suppress(FileNotFoundError):
             if progress > 0.45:
@@ -229,9 +238,9 @@ def test_a_worker_killed_in_a_round_changes_nothing(client, blobs, network, tmp_
 
     model, calm = (network(batch_norm=True, dropout=0.2) for _ in range(2))
     settings = {"client": client, "schedule": schedule, "validation": 0.2}
-    expected, workers = fit(calm, *lazy(*blobs), 3, 4, **settings), set(client.nthreads())
+    expected, workers = fit(calm, *lazy(*blobs), 3, batch_size, **settings), set(client.nthreads())
     (tmp_path / "armed").touch()
-    assert fit(model, *lazy(*blobs), 3, 4, **settings) == expected
+    assert fit(model, *lazy(*blobs), 3, batch_size, **settings) == expected
     assert_same(model, calm)
     client.wait_for_workers(2)
     assert len(workers - set(client.nthreads())) == 1
