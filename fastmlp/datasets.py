@@ -76,13 +76,18 @@ def load(name: str, root: str | os.PathLike[str] | None = None) -> Dataset:
     `"mnist"` and `"fashion-mnist"` are read from the IDX files in the folder `root`. Without `root`, they
     are downloaded once into the user's cache. `"digits"` comes with scikit-learn and needs neither.
     """
-    known = next((known for known in NAMES if _letters(known) == _letters(name)), None)
+    known = known_name(name)
     if known is None:
         raise ValueError(f"unknown data set {name!r}: choose from {', '.join(NAMES)}")
     if known == "digits":
         return _load_digits()
     paths = _download(known) if root is None else _find_files(known, Path(root).expanduser())
     return *_read_split(*paths[:2]), *_read_split(*paths[2:])
+
+
+def known_name(name: str) -> str | None:
+    """The one of `NAMES` that `name` spells, if any."""
+    return next((known for known in NAMES if _letters(known) == _letters(name)), None)
 
 
 def _letters(name: str) -> str:

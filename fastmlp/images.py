@@ -27,7 +27,7 @@ def read_images(path: str | os.PathLike[str], shape: tuple[int, int], max_pixel:
         return np.stack([_read_png(file, height, width).ravel() for file in files]) * np.float32(
             max_pixel / 255
         )
-    array = _read_array(path)
+    array = read_array(path)
     one_image = {(height * width,), (height, width), (height, width, 1), (1, height, width)}
     if not array.size or (array.shape not in one_image and array.shape[1:] not in one_image):
         raise ValueError(
@@ -44,7 +44,7 @@ def read_images(path: str | os.PathLike[str], shape: tuple[int, int], max_pixel:
 
 def read_labels(path: str | os.PathLike[str]) -> NDArray[np.int64]:
     """Read one whole-number label an image from an IDX or .npy file."""
-    array = _read_array(path)
+    array = read_array(path)
     if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
         raise ValueError(f"{path} has shape {array.shape}, but labels are one number an image")
     with np.errstate(invalid="ignore"):
@@ -72,7 +72,8 @@ def _starts_with(path: str | os.PathLike[str], magic: bytes) -> bool:
         return file.read(len(magic)) == magic
 
 
-def _read_array(path: str | os.PathLike[str]) -> NDArray[Any]:
+def read_array(path: str | os.PathLike[str]) -> NDArray[Any]:
+    """The numbers in an IDX or .npy file."""
     if not _starts_with(path, b"\x93NUMPY"):
         try:
             return read_idx(path)

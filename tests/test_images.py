@@ -17,7 +17,7 @@ PNGS = {
     "grey": Image.fromarray(DIGIT),
     "rgb": Image.fromarray(DIGIT).convert("RGB"),
     "opaque rgba": Image.fromarray(255 - DIGIT).convert("RGBA"),
-    "palette": Image.fromarray(DIGIT).convert("RGB").quantize(4),
+    "palette": Image.fromarray(DIGIT).convert("P"),
     "16 bits": Image.fromarray(DIGIT.astype(np.uint16) * 257),
     "ink on white": Image.fromarray(255 - DIGIT),
     "ink on grey": Image.fromarray(((255 - DIGIT) * 0.6).round().astype(np.uint8)),

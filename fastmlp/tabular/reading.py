@@ -9,7 +9,7 @@ import re
 import unicodedata
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +39,13 @@ def read_table(
     decimal: str | None = None,
     dayfirst: bool | None = None,
     encoding: str | None = None,
+    names: Sequence[Sequence[str]] = (),
 ) -> pd.DataFrame:
     """Read a CSV or TSV file (gzipped or not) or a Parquet file, with one row for each data row, in order.
 
     The limits are 1 GiB unpacked, 20,000 columns and 250 million cells. Titles, blank rows and a last row
-    of totals are not data. With `header=False` the columns are named "1", "2", ...
+    of totals are not data. With `header=False` the columns are named "1", "2", ..., or by the list in
+    `names` that has a name for each.
 
     `target` names the column of labels, which are kept as they are spelled. `kinds` fixes how columns are
     read, and their spelling. `decimal` and `dayfirst` settle values such as 1,234 and 01/02/2024.
@@ -58,7 +60,9 @@ def read_table(
         if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\0" in data):
             frame, point, usual = _read_parquet(data), None, None
         else:
-            frame, point, usual = _read_text(data, header, target, kinds or {}, infer, decimal, encoding)
+            frame, point, usual = _read_text(
+                data, header, target, kinds or {}, infer, decimal, encoding, names
+            )
         del data
         if frame.empty:
             raise ValueError("the table has no data rows")
@@ -186,6 +190,7 @@ def _read_text(
     infer: bool,
     decimal: str | None,
     encoding: str | None,
+    choices: Sequence[Sequence[str]],
 ) -> tuple[pd.DataFrame, str | None, str | None]:
     """The table, its plain numbers parsed; the decimal mark they show; the `decimal` to use otherwise."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -205,6 +210,8 @@ def _read_text(
     del text
     lines = [line.decode() for line in itertools.islice(stream, _SAMPLE_LINES)]
     layout = find_layout(lines, header, {name.lower() for name in (*kinds, target) if name})
+    if choices and not header:
+        layout = layout._replace(names=_choose_names(layout, choices))
     _check_size(stream.getvalue().count(b"\n"), len(layout.names))
     start = len("".join(lines[: layout.skip]).encode())
     names = _column_names(layout.names, target)
@@ -234,6 +241,16 @@ def _read_text(
     frame = frame[keep].set_axis(names[keep], axis=1)
     usual = None if layout.separator == "," else ""
     return _without_totals(frame), point if plain - mixed else None, usual
+
+
+def _choose_names(layout: Layout, choices: Sequence[Sequence[str]]) -> list[str]:
+    width = len(layout.names)
+    spare = not any(any(row[width - 1 :]) for row in layout.sample)  # a separator ends each line
+    for names in choices:
+        if len(names) in (width, width - spare):
+            return list(names)
+    expected = " or ".join(str(count) for count in sorted({len(names) for names in choices}))
+    raise ValueError(f"the table has {width} columns; without a header it must have {expected}")
 
 
 def _column_names(written: list[str], target: str | None) -> pd.Index:

@@ -174,15 +174,16 @@ def match_labels(values: Iterable[Any], classes: Iterable[Any]) -> pd.Series:
     """
     column = values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object)
     known = list(classes)
-    counts = Counter(map(_label_key, known))
-    loose = {_label_key(label): label for label in known if counts[_label_key(label)] == 1}
+    counts = Counter(map(label_key, known))
+    loose = {label_key(label): label for label in known if counts[label_key(label)] == 1}
     exact = {_spell(label): label for label in known}
     codes, distinct = pd.factorize(column)
-    matched = [exact.get(_spell(value), loose.get(_label_key(value), value)) for value in distinct]
+    matched = [exact.get(_spell(value), loose.get(label_key(value), value)) for value in distinct]
     return _expand(pd.Series(matched, dtype=object), codes, column).infer_objects()
 
 
-def _label_key(label: object) -> str:
+def label_key(label: object) -> str:
+    """What the spellings of one label have in common."""
     key = unicodedata.normalize("NFKC", _spell(label)).casefold().removesuffix(".").strip()
     return re.sub(r"^(-?\d+)\.0+$", r"\1", key)
 

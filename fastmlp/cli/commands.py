@@ -1,0 +1,91 @@
+"""From parsed arguments to the code for images, arrays or tables."""
+
+import io
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import fastmlp
+
+from .. import datasets, files
+from . import arrays, plots
+from .arguments import IMAGE_FLAGS, TABLE_FLAGS, refuse_flags
+from .console import Report
+
+
+def run(args: Namespace) -> None:
+    report, source = Report(args.json), Path(args.source)
+    # A file comes before a data set of its name.
+    args.dataset = None if source.is_file() else datasets.known_name(args.source)
+    if args.dataset is None and not source.exists():
+        raise FileNotFoundError(f"{args.source} is neither a file nor one of {', '.join(datasets.NAMES)}")
+    _check_outputs(args)
+    if args.command == "train":
+        _train(args, report)
+    else:
+        _serve(args, report)
+    report.finish()
+
+
+def _check_outputs(args: Namespace) -> None:
+    inputs = [Path(path) for path in (args.source, args.model, args.labels) if path is not None]
+    if Path(args.source).is_dir():
+        inputs += [path for path in Path(args.source).iterdir() if path.suffix.lower() == ".png"]
+    for path in (path for path in (args.out, args.plot) if path is not None):
+        files.check_writable(path)
+        if os.path.exists(path) and (
+            "ubyte" in Path(path).resolve().name.lower()  # of a data set, wherever it was found
+            or any(one.exists() and one.samefile(path) for one in inputs)
+        ):
+            raise ValueError(f"cannot write {path}: it is an input file. Choose another name")
+    if args.plot is not None:
+        if args.out is not None and Path(args.out).resolve() == Path(args.plot).resolve():
+            raise ValueError("--out and --plot name the same file")
+        plots.check(args.plot)
+
+
+def _train(args: Namespace, report: Report) -> None:
+    if args.dataset is not None:
+        from . import image_training
+
+        refuse_flags(args, TABLE_FLAGS, "an image data set")
+        image_training.train(args, report)
+    elif Path(args.source).is_dir():
+        raise ValueError(f"{args.source} is a folder: for MNIST's files run `fastmlp train mnist --data DIR`")
+    else:
+        from . import table_training
+
+        refuse_flags(args, IMAGE_FLAGS, "a table")
+        table_training.train(args, report)
+
+
+def _serve(args: Namespace, report: Report) -> None:
+    model = fastmlp.load(args.model)
+    model.threads = args.threads
+    handler: Any = arrays
+    if not isinstance(model, fastmlp.MLP):
+        from . import tables
+
+        if args.dataset is not None or Path(args.source).is_dir():
+            raise ValueError(f"{args.model} is a model of a table, and {args.source} is not a table")
+        refuse_flags(args, IMAGE_FLAGS, "a model of a table")
+        handler = tables
+    if args.command == "evaluate":
+        handler.evaluate(model, args, report)
+    else:
+        _write(handler.predict(model, args), args.out)
+
+
+def _write(columns: list[tuple[str, Any]], path: str | None) -> None:
+    import pandas as pd
+
+    from ..tabular.writing import write_csv
+
+    frame = pd.concat([pd.Series(values, name=name) for name, values in columns], axis=1)
+    if path is None:
+        write_csv(frame, sys.stdout)
+    else:
+        write_csv(frame, text := io.StringIO())
+        files.replace_file(path, text.getvalue().encode())
