@@ -27,6 +27,8 @@ def numbers(name: str, value: Any) -> Array:
     try:
         array = np.asarray(value.toarray() if _is_sparse(value) else value)
         if array.dtype == object:
+            if hasattr(value, "isna"):  # pandas' NA has no float value
+                array = np.where(value.isna(), np.nan, array)
             array = array.astype(float)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None

@@ -99,6 +99,7 @@ class Model(Stateful):
     ) -> History:
         """Train from the current weights. docs/api.md describes each option."""
         epochs, batch_size = options.whole("epochs", epochs), options.whole("batch_size", batch_size)
+        shuffle, resume = options.flag("shuffle", shuffle), options.flag("resume", resume)
         if not isinstance(early_stopping, EarlyStopping):
             early_stopping = (
                 EarlyStopping() if options.flag("early_stopping", early_stopping or False) else None
@@ -143,10 +144,8 @@ class Model(Stateful):
         class_weight: Any = None,
     ) -> History:
         """Exactly one pass, which leaves BatchNorm with its running averages."""
-        batch_size, data = (
-            options.whole("batch_size", batch_size),
-            self.checked(X, y, sample_weight, class_weight),
-        )
+        batch_size, shuffle = options.whole("batch_size", batch_size), options.flag("shuffle", shuffle)
+        data = self.checked(X, y, sample_weight, class_weight)
         train = partial(self.run_epoch, data, batch_size, shuffle, _CONSTANT, 1, None)
         with self.changing():
             history = Run(self, 1, len(data), train, lambda: None, data=data).execute(progress=False)

@@ -1,5 +1,6 @@
 """The epoch loop of `fit`: progress, validation, early stopping, the callback and checkpoints."""
 
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -37,7 +38,9 @@ class Run:
 
     def check(self, metrics: Mapping[str, Metric]) -> None:
         """Refuse now what would otherwise fail after an epoch has changed the model."""
-        if not all(map(callable, [*metrics.values(), self.callback or print])):
+        if not isinstance(metrics, Mapping):
+            raise TypeError(f"metrics must be a dict from name to function, not {metrics!r}")
+        if not all(map(callable, [*metrics.values(), print if self.callback is None else self.callback])):
             raise TypeError("callback and each of the metrics must be a function")
         measures = ["loss", "accuracy"] if self.model.loss.classifies else ["loss"]
         if self.validate is not None:
@@ -48,6 +51,7 @@ class Run:
             options.one_of("the early stopping metric", self.stopping.metric, measures)
         if self.checkpoint is not None:
             files.check_writable(self.checkpoint)
+            json.dumps(self.model.metadata)
 
     def resume(self) -> None:
         """Continue from the checkpoint, if there is one yet."""
@@ -69,7 +73,7 @@ class Run:
         self.model.adopt(header, arrays)
         self.history, self.best = history, best
 
-    def _epoch(self, epoch: int, bar: Any) -> dict[str, float]:
+    def _epoch(self, epoch: int, calibrate: bool, bar: Any) -> dict[str, float]:
         backend, classifies = self.model.backend, self.model.loss.classifies
         before, shown = backend.snapshot(), 0
         try:
@@ -84,12 +88,16 @@ class Run:
                     shown = totals.rows
                 if not abs(totals.loss) < float("inf"):
                     break
+            diverged = has_diverged(backend, self.data, figures["loss"], before)
+            if calibrate and not diverged:
+                self.calibrate()  # finite weights can still be large enough to overflow a variance
+                diverged = backend.spec.batch_norm and not backend.state_is_finite()
         except KeyboardInterrupt:
             if not backend.state_is_finite():
                 backend.restore(before)
                 backend.reset_optimizer()
             raise
-        if has_diverged(backend, self.data, figures["loss"], before):
+        if diverged:
             backend.restore(before)
             backend.reset_optimizer()
             raise DivergenceError(
@@ -123,9 +131,7 @@ class Run:
         )
         try:
             for epoch in range(self.epochs if stop else first, self.epochs):
-                figures = self._epoch(epoch, bar)
-                if watched or epoch == self.epochs - 1:
-                    self.calibrate()
+                figures = self._epoch(epoch, watched or epoch == self.epochs - 1, bar)
                 if self.validate is not None:
                     figures |= {f"val_{name}": value for name, value in self.validate().items()}
                 history.record(figures)

@@ -170,10 +170,15 @@ class Stateful(ABC):
         )
         steps, passes = (options.whole(name, header[name], 0) for name in ("steps", "passes"))
         names, metadata = header["feature_names"], dict(header["metadata"])
-        if names is not None and len(names) != spec.inputs:
-            raise ValueError(f"it has {len(names)} feature names for {spec.inputs} inputs")
+        if names is not None:
+            if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+                raise ValueError("its feature names are not a list of strings")
+            if len(names) != spec.inputs:
+                raise ValueError(f"it has {len(names)} feature names for {spec.inputs} inputs")
         if not hasattr(self, "backend"):
             self._start(spec)
+        elif not moments:
+            self.backend.reset_optimizer()
         self.backend.write({name: arrays[name] for name in spec.shapes})
         for slot, moment in enumerate(moments, 1):
             self.backend.write({name: arrays[f"{name}.{moment}"] for name in spec.parameter_names}, slot)

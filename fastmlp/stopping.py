@@ -24,7 +24,11 @@ class EarlyStopping:
     def __post_init__(self) -> None:
         options.whole("patience", self.patience)
         options.real("min_delta", self.min_delta)
-        if self.maximize is None and not str(self.metric).endswith(("loss", "accuracy")):
+        if not isinstance(self.metric, str):
+            raise TypeError(f'metric must be a key of the history, such as "val_loss", not {self.metric!r}')
+        if self.maximize is not None:
+            options.flag("maximize", self.maximize)
+        elif not self.metric.endswith(("loss", "accuracy")):
             raise ValueError(
                 f"say whether {self.metric!r} is better high or low, with maximize=True or False"
             )

@@ -74,9 +74,11 @@ def has_diverged(backend: Backend, data: Data | None, loss: float, before: objec
     if loss < BLOW_UP or data is None:
         return False
     after = backend.snapshot()
-    backend.restore(before)
-    scale = backend.score(data).loss
-    backend.restore(after)
+    try:
+        backend.restore(before)
+        scale = backend.score(data).loss
+    finally:  # also on Ctrl-C
+        backend.restore(after)
     if not backend.spec.loss.classifies and data.y is not None:
         scale += float(np.square(data.y, dtype=float).mean()) * backend.spec.outputs
     return loss > BLOW_UP * (1 + scale)

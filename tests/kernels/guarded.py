@@ -1,0 +1,91 @@
+"""Run as a program: check the kernels against the reference with every buffer beside a forbidden page."""
+
+import ctypes
+import itertools
+import mmap
+import sys
+
+import numpy as np
+
+from fastmlp import MLP, Dense, Distortion, checks, reference
+from fastmlp.engine import buffers
+from tests import support
+
+LIBC = ctypes.CDLL(None)
+
+
+class GuardedNumPy:
+    """NumPy, but for the functions through which the engine gets arrays that the kernels touch."""
+
+    at_end = True  # whether an array ends at a forbidden page, or starts after one
+    allocations = 0
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+    def empty(self, shape, dtype):
+        self.allocations += 1
+        page, size = mmap.PAGESIZE, int(np.prod(shape)) * np.dtype(dtype).itemsize
+        room = -(-size // page) * page
+        memory = np.frombuffer(mmap.mmap(-1, room + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+        for start in 0, page + room:
+            assert LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(page), 0) == 0
+        start = page + (room - size) * self.at_end
+        return memory[start : start + size].view(dtype).reshape(shape)
+
+    def ascontiguousarray(self, array, dtype=None):
+        copy = self.empty(array.shape, dtype or array.dtype)
+        copy[...] = array
+        return copy
+
+    def place(self, array):
+        """The caller's array. The parts of a sparse matrix are guarded when the checks convert them."""
+        movable = isinstance(array, np.ndarray) and array.flags.c_contiguous
+        return self.ascontiguousarray(array) if movable else array
+
+
+def install():
+    guard, allocate, row_weights = GuardedNumPy(), buffers.allocate, checks.row_weights
+    for name, module in list(sys.modules.items()):
+        if name.startswith("fastmlp.engine") or module is checks:
+            if getattr(module, "allocate", None) is allocate:
+                module.allocate = guard.empty
+            if hasattr(module, "np"):
+                module.np = guard
+    checks.row_weights = lambda *arguments: guard.place(row_weights(*arguments))
+    return guard
+
+
+def check_paths(guard, dtype):
+    """What random runs seldom reach: every width of the sparse tiles, live weights, and warps."""
+    rng = np.random.default_rng(0)
+    for i, units in enumerate(range(9, 290, 14)):
+        X, rescale = support.features(rng, 270 + i, 72, support.KINDS[1 + i % 6])
+        layers = [Dense(units, "tanh", batch_norm=i % 4 == 0), Dense(3)]
+        settings = {"optimizer": support.OPTIMIZERS[i % 5], "rescale": rescale}
+        fast, slow = support.twins(72, layers, dtype, **settings)
+        X, y, results = guard.place(X), guard.place(support.targets(rng, 270 + i, fast)), []
+        if i % 3 == 0:
+            fast.backend.live_state()
+        for model in fast, slow:
+            model.fit(X, y, 1, (47, 64, 300)[i % 3])
+            model.fit(X[-20:], y[-20:], 1, distort=Distortion((8, 9) if i % 2 else (4, 18)))
+            results.append(model.state_dict() | {"all": model.predict_proba(X), "one": model.predict(X[-1:])})
+        support.assert_close(*results, support.WHOLE_RUN[dtype], f"{units} units:")
+
+
+def main(dtype, runs):
+    guard = install()
+    for guard.at_end in True, False:
+        check_paths(guard, dtype)
+    support.eager_threads(setattr)
+    for seed, guard.at_end in zip(range(runs), itertools.cycle((True, True, False))):
+        support.check_random_run(seed, dtype, threads=3 if seed % 7 == 0 else 1, place=guard.place)
+    assert guard.allocations > 50 * runs
+
+
+def overrun():
+    """Tell the kernels of one row more than there is."""
+    X = install().place(np.ones((4, 5), np.float32))
+    assert reference.MLP(5, [Dense(2)]).predict(X).shape == (4,)
+    MLP(5, [Dense(2)]).predict(np.lib.stride_tricks.as_strided(X, (5, 5)))

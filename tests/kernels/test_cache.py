@@ -1,0 +1,87 @@
+"""Compiled code on disk, and what a process pays for at its start."""
+
+import shutil
+
+import pytest
+
+from fastmlp import MLP, Dense
+from fastmlp.kernels import jit
+from tests.support import ROOT, check_random_run, finish, problem, python, start_python
+
+PREDICT = """
+from fastmlp import MLP, Dense
+model = MLP(1, [Dense(1, "leaky_relu")], "squared_error")
+model.load_state_dict({"0.weight": [[1]], "0.bias": [0]})
+print(round(float(model.predict([[-100]])[0]), 3))
+"""
+# Scanning is the entry that compiles fastest.
+SCAN = """
+import numpy as np
+from fastmlp import MLP, Dense
+backend = MLP(2, [Dense(2)]).backend
+print(backend.is_finite(np.ones((3, 2))), backend.is_finite(np.full((3, 2), np.nan)))
+"""
+FORBID_COMPILING = "from fastmlp.kernels import jit; jit._compile = None\n"
+
+
+@pytest.fixture
+def tree(tmp_path):
+    """A copy of the package, laid out as it is installed."""
+    shutil.copytree(ROOT / "fastmlp", tmp_path / "tree/fastmlp", ignore=shutil.ignore_patterns("__pycache__"))
+    return tmp_path / "tree"
+
+
+def test_an_edit_to_a_constant_of_a_callee_is_never_stale(tree, tmp_path):
+    settings = {"root": tree, "NUMBA_CACHE_DIR": tmp_path / "cache", "PYTHONDONTWRITEBYTECODE": 1}
+    assert python(PREDICT, **settings) == "-1.0"
+    assert python(FORBID_COMPILING + PREDICT, **settings) == "-1.0"
+    source = tree / "fastmlp/kernels/activations.py"
+    source.write_text(source.read_text().replace("LEAK = 0.01", "LEAK = 0.02"))
+    assert python(PREDICT, **settings) == "-2.0"
+
+
+def test_four_processes_on_a_cold_cache_and_then_a_damaged_one(tmp_path):
+    processes = [start_python(SCAN, NUMBA_CACHE_DIR=tmp_path) for _ in range(4)]
+    assert [finish(process) for process in processes] == ["True False"] * 4
+    (file,) = (tmp_path / "fastmlp").iterdir()
+    whole = file.read_bytes()
+    for damaged in b"", whole[: len(whole) // 2], whole[:999] + bytes([whole[999] ^ 1]) + whole[1000:]:
+        file.write_bytes(damaged)
+        assert python(SCAN, NUMBA_CACHE_DIR=tmp_path) == "True False"
+        assert file.read_bytes() != damaged
+    assert python(FORBID_COMPILING + SCAN, NUMBA_CACHE_DIR=tmp_path) == "True False"
+
+
+def test_nowhere_to_write(tree, tmp_path):
+    (tmp_path / "file").touch()  # not even root can make a folder inside a file
+    before = set(tree.rglob("*"))
+    settings = {"NUMBA_CACHE_DIR": tmp_path / "file/cache", "PYTHONDONTWRITEBYTECODE": 1}
+    assert python(SCAN, root=tree, **settings) == "True False"
+    assert set(tree.rglob("*")) == before, "nothing may be written into the install"
+
+
+def test_only_a_terminal_is_told_of_compiling(tmp_path):
+    terminal = "import sys; sys.stderr.isatty = lambda: True\n"
+    assert "compiling" in start_python(terminal + SCAN, NUMBA_CACHE_DIR=tmp_path / "a").communicate()[1]
+    assert start_python(SCAN, NUMBA_CACHE_DIR=tmp_path / "b").communicate()[1] == ""
+
+
+def test_a_new_architecture_compiles_nothing(monkeypatch):
+    X, y = problem()
+    model = MLP(6, [Dense(3)], dtype="float64")
+    model.fit(X, y, 1)
+    model.predict(X)
+    monkeypatch.setattr(jit, "_compile", None)
+    monkeypatch.setattr(jit, "entry", None)
+    for seed in range(16):
+        check_random_run(seed, "float64")
+
+
+def test_import_is_light():
+    loaded = set(python("import sys, fastmlp; print(*sys.modules)").split())
+    assert "fastmlp.model" in loaded
+    assert not loaded & {"numba", "llvmlite", "sklearn", "scipy", "pandas", "torch", "matplotlib", "dask"}
+
+
+def test_the_bare_name_is_refused():
+    assert "import this package as fastmlp.kernels" in start_python("import kernels").communicate()[1]
