@@ -83,7 +83,7 @@ class Backend(ABC):
 
     @abstractmethod
     def input_gradients(self, data: Data, linear: bool) -> Array:
-        """For each row, the gradient of its loss or, if `linear`, of the sum of y times the last layer's output."""
+        """For each row, the gradient of its loss or, if `linear`, of y dotted with the last output."""
 
     @abstractmethod
     def batch_statistics(self, data: Data) -> State:

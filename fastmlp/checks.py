@@ -16,6 +16,15 @@ def _is_sparse(value: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(value))
 
 
+def _is_mixed_frame(value: Any) -> bool:
+    """A pandas frame of several number types, which NumPy could turn into Python objects."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(value, pandas.DataFrame):
+        return False
+    kinds = {dtype.kind for dtype in value.dtypes}
+    return len(kinds) > 1 and kinds <= set("biuf")
+
+
 def numbers(name: str, value: Any) -> Array:
     """`value` as an array of booleans, integers or floats."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
@@ -24,6 +33,8 @@ def numbers(name: str, value: Any) -> Array:
         raise TypeError(f"{name} must be an array of numbers, not None")
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
         value = value.astype(float).filled(np.nan)
+    elif _is_mixed_frame(value):
+        value = value.to_numpy(float, na_value=np.nan)
     try:
         array = np.asarray(value.toarray() if _is_sparse(value) else value)
         if array.dtype == object:
@@ -141,7 +152,8 @@ def targets(name: str, y: Any, rows: int, spec: Spec) -> Array:
                 f"{name} has shape {y.shape}; cross_entropy expects one label a row, not one-hot rows"
             )
         y = y.reshape(rows)
-        if y.dtype.kind == "f" or not 0 <= y.min() <= y.max() < outputs:
+        least, most = (y[0], y[0]) if rows == 1 else (y.min(), y.max())
+        if y.dtype.kind == "f" or not 0 <= least <= most < outputs:
             exact = finite(name, y, "float64")
             good = (exact >= 0) & (exact < outputs) & (exact == np.floor(exact))
             _refuse_outside(name, y, good, f"a whole label from 0 to {outputs - 1}")

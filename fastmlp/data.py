@@ -1,7 +1,7 @@
 """Checked data, and the ways to walk through it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,6 +29,12 @@ def as_dense(X: Rows, dtype: str) -> Array:
         return X  # type: ignore[no-any-return]
     with np.errstate(over="ignore"):
         return np.ascontiguousarray(X, np.uint8 if X.dtype in (bool, np.uint8) else dtype)
+
+
+def compact(X: Rows) -> Rows:
+    """Pixels or flags held in a wide integer type as bytes, which saves converting them in every epoch."""
+    wide = isinstance(X, np.ndarray) and X.dtype.kind in "iu" and X.itemsize > 1
+    return np.ascontiguousarray(X, np.uint8) if wide and X.min() >= 0 and X.max() <= 255 else X
 
 
 def row_slices(rows: int, width: int) -> Iterator[slice]:
@@ -62,7 +68,8 @@ class Data:
 
     def select(self, positions: Array) -> "Data":
         """The rows at these positions, without copying them."""
-        return replace(self, subset=positions if self.subset is None else self.subset[positions])
+        subset = positions if self.subset is None else self.subset[positions]
+        return Data(self.X, self.y, self.weights, subset, self.dense, self.notes)
 
     def piece(self, rows: slice, X: Array) -> "Data":
         """The rows at a range of positions, with `X` as their features."""

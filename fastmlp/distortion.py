@@ -1,5 +1,6 @@
 """Random affine and elastic warps of images, as an option of `fit`."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -37,6 +38,11 @@ class Distortion:
         options.settle(
             self, shape=tuple(options.whole("shape", side, 1, 2048) for side in self.shape), **values
         )
+
+
+def check_distortion(distort: object, inputs: int) -> None:
+    if distort is not None and not (isinstance(distort, Distortion) and math.prod(distort.shape) == inputs):
+        raise ValueError(f"distort must be a Distortion of images with {inputs} pixels, not {distort!r}")
 
 
 def knot_weights(pixels: int) -> Array:

@@ -35,6 +35,8 @@ def check_writable(path: FilePath) -> None:
         raise IsADirectoryError(f"cannot write {path}: it is not a regular file")
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"cannot write {path}: the folder is read-only")
+    if target.exists() and not os.access(target, os.W_OK):  # a rename would pass over the file's protection
+        raise PermissionError(f"cannot write {path}: the file is read-only")
 
 
 def replace_file(path: FilePath, content: bytes) -> None:

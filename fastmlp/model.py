@@ -8,15 +8,15 @@ import numpy as np
 
 from . import checks, options, training
 from .backend import Backend, Totals
-from .data import Array, Data, State, as_dense, row_slices
-from .distortion import Distortion
+from .data import Array, Data, State, as_dense, compact, row_slices
+from .distortion import Distortion, check_distortion
 from .files import FilePath
 from .history import History
 from .run import Callback, Metric, Run
 from .schedules import Schedule
 from .spec import Spec, require_memory
 from .stateful import Stateful
-from .stopping import EarlyStopping, hold_out
+from .stopping import EarlyStopping, hold_out, stopping_options
 
 
 def _column_names(X: Any) -> list[str] | None:
@@ -27,7 +27,8 @@ def _column_names(X: Any) -> list[str] | None:
 class Model(Stateful):
     def _aligned(self, X: Any, expected: list[str] | None = None) -> Any:
         """A data frame with its columns in the order of training."""
-        names, expected = _column_names(X), self.feature_names or expected
+        expected = self.feature_names or expected
+        names = expected and _column_names(X)
         if names is None or expected is None or names == expected or len(names) != len(expected):
             return X
         if sorted(names) != sorted(set(expected)):
@@ -47,7 +48,7 @@ class Model(Stateful):
     def _split(self, data: Data, validation: Any, names: list[str] | None) -> tuple[Data, Data | None]:
         if validation is None:
             return data, None
-        if isinstance(validation, float):
+        if isinstance(validation, float | np.floating):
             return hold_out(data, validation, training.stream(self.seed, training.SPLIT))
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             raise TypeError("validation must be (X, y), (X, y, sample_weight) or a share such as 0.1")
@@ -74,7 +75,11 @@ class Model(Stateful):
         else:
             steps.scales = training.batch_scales(data, steps)
         self.passes += 1
-        return training.run_pass(self.backend, data, steps, distortion)
+        try:
+            yield from training.run_pass(self.backend, data, steps, distortion)
+        except MemoryError:  # refused before the first step
+            self.passes -= 1
+            raise
 
     def fit(
         self,
@@ -100,24 +105,13 @@ class Model(Stateful):
         """Train from the current weights. docs/api.md describes each option."""
         epochs, batch_size = options.whole("epochs", epochs), options.whole("batch_size", batch_size)
         shuffle, resume = options.flag("shuffle", shuffle), options.flag("resume", resume)
-        if not isinstance(early_stopping, EarlyStopping):
-            early_stopping = (
-                EarlyStopping() if options.flag("early_stopping", early_stopping or False) else None
-            )
-        if validation is None and early_stopping is not None and early_stopping.metric.startswith("val_"):
-            validation = 0.1
-        if distort is not None and (
-            not isinstance(distort, Distortion) or np.prod(distort.shape) != self.inputs
-        ):
-            raise ValueError(
-                f"distort must be a Distortion of images with {self.inputs} pixels, not {distort!r}"
-            )
-        data, held = self._split(
-            self.checked(X, y, sample_weight, class_weight), validation, _column_names(X)
-        )
-        if self.backend.spec.batch_norm and len(data) == 1:
-            raise ValueError("fit cannot train BatchNorm on one row, which has no variance")
-        training.plan_steps(len(data), batch_size, self.backend.spec.batch_norm)
+        early_stopping, validation = stopping_options(early_stopping, validation)
+        check_distortion(distort, self.inputs)
+        data = self.checked(X, y, sample_weight, class_weight)
+        if epochs > 1:
+            data.X = compact(data.X)
+        data, held = self._split(data, validation, _column_names(X))
+        training.check_batches(len(data), batch_size, self.backend.spec.batch_norm)
         train = partial(
             self.run_epoch, data, batch_size, shuffle, Schedule(schedule, warmup), epochs, distort
         )
@@ -194,9 +188,12 @@ class Model(Stateful):
     def figures(self, data: Data, metrics: Mapping[str, Metric]) -> dict[str, float]:
         """The loss, accuracy and other metrics of checked data."""
         totals = self.backend.score(data)
-        figures = (
-            {"loss": totals.loss, "accuracy": totals.hits} if self.loss.classifies else {"loss": totals.loss}
-        )
+        figures = {"loss": totals.loss}
+        if self.loss.classifies and data.y is not None:
+            # An exact count, or early stopping would take rounding noise for an improvement.
+            labels = len(data) * (data.y.size // len(data.y))
+            exact = round(totals.hits * labels) / labels
+            figures["accuracy"] = exact if data.weights is None else totals.hits
         if metrics and data.y is not None:
             rows = data.index(slice(None))
             predicted = self.outputs(data.X[rows], len(self.layers), self.loss.link)

@@ -41,7 +41,7 @@ class SGD:
 
 @dataclass(frozen=True)
 class Adam:
-    """`torch.optim.AdamW`, with decay on the weight matrices only. `norm_lr` is the rate of gamma and beta."""
+    """`torch.optim.AdamW`, with decay on weight matrices only. `norm_lr` is the rate of gamma and beta."""
 
     lr: float = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)

@@ -11,5 +11,6 @@ def require(module: str, extra: str) -> Any:
     except ImportError as error:
         package = module.partition(".")[0]
         raise ImportError(
-            f'this needs {package}: run `pip install {package}`, or `pip install ".[{extra}]"` in a clone of fastmlp'
+            f"this needs {package}: run `pip install {package}`, "
+            f'or `pip install ".[{extra}]"` in a clone of fastmlp'
         ) from error

@@ -211,7 +211,8 @@ class Reference(Backend):
         return self.backward(tape, np.asarray(grad), batch_statistics=False, to_input=True)["input"]
 
     def batch_statistics(self, data: Data) -> State:
-        self.forward(data.X[data.index(slice(None))], momentum=1.0)
+        with np.errstate(all="ignore"):  # the caller reports divergence
+            self.forward(data.X[data.index(slice(None))], momentum=1.0)
         return {name: array.copy() for name, array in self.state.items() if "running" in name}
 
     def outputs(self, X: Rows, depth: int, link: str) -> Array | None:

@@ -3,9 +3,11 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from . import checks, files, options
 from .backend import Totals
@@ -51,7 +53,7 @@ class Run:
             options.one_of("the early stopping metric", self.stopping.metric, measures)
         if self.checkpoint is not None:
             files.check_writable(self.checkpoint)
-            json.dumps(self.model.metadata)
+            json.dumps(self.model.header())
 
     def resume(self) -> None:
         """Continue from the checkpoint, if there is one yet."""
@@ -66,7 +68,10 @@ class Run:
             history = History({name: list(map(float, values)) for name, values in header["history"].items()})
             best = files.under("best", arrays)
             best = checks.state(best, saved.backend.spec.shapes, saved.dtype) if best else {}
-        if saved.backend.spec != spec or header.get("rows") != self.rows:
+        # The optimizer's settings may differ, so that a run that diverged can go on at a lower rate.
+        alike = saved.optimizer.moments == spec.optimizer.moments
+        alike = alike and replace(saved.backend.spec, optimizer=spec.optimizer) == spec
+        if not alike or header.get("rows") != self.rows:
             raise ValueError(f"{self.checkpoint} is a checkpoint of another model or of other data")
         if self.stopping is not None and not (best and self.stopping.metric in history):
             raise ValueError(f"{self.checkpoint} is a checkpoint of a run without this early stopping")
@@ -88,7 +93,8 @@ class Run:
                     shown = totals.rows
                 if not abs(totals.loss) < float("inf"):
                     break
-            diverged = has_diverged(backend, self.data, figures["loss"], before)
+            first_loss = self.history["loss"][0] if self.history else None
+            diverged = has_diverged(backend, self.data, figures["loss"], before, first_loss)
             if calibrate and not diverged:
                 self.calibrate()  # finite weights can still be large enough to overflow a variance
                 diverged = backend.spec.batch_norm and not backend.state_is_finite()
@@ -101,8 +107,8 @@ class Run:
             backend.restore(before)
             backend.reset_optimizer()
             raise DivergenceError(
-                f"training diverged in epoch {epoch + 1} (loss {figures['loss']:.3g}); the model keeps the weights "
-                "from before that epoch. Lower the learning rate, or scale the features and targets"
+                f"training diverged in epoch {epoch + 1} (loss {figures['loss']:.3g}); the model keeps "
+                "weights from before that epoch. Lower the learning rate, or scale the features and targets"
             )
         return figures
 
@@ -122,9 +128,7 @@ class Run:
 
     def execute(self, progress: bool | None) -> History:
         backend, history = self.model.backend, self.history
-        watched = any(
-            item is not None for item in (self.validate, self.stopping, self.callback, self.checkpoint)
-        )
+        watched = (self.validate, self.stopping, self.callback, self.checkpoint) != (None,) * 4
         first, stop = len(history.get("loss", ())), self._should_stop()
         bar = progress_bar(
             progress, total=self.epochs * self.rows, initial=first * self.rows, unit="row", unit_scale=True
@@ -142,7 +146,9 @@ class Run:
                     bar.set_postfix(figures, refresh=False)
                 if self.checkpoint is not None:
                     self._save(self.checkpoint)
-                if (self.callback is not None and self.callback(self.model, history)) or stop:
+                # Only True stops: a lambda may hand on any value, such as the count from a file's `write`.
+                answer = None if self.callback is None else self.callback(self.model, history)
+                if stop or answer is True or answer is np.True_:
                     break
         finally:
             if self.best and self.stopping is not None:

@@ -1,9 +1,12 @@
 """Everything that defines a model, apart from its state; and that definition as JSON."""
 
+import contextlib
 import dataclasses
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,8 @@ from .losses import Loss
 from .optimizers import SGD, Adam, Optimizer
 
 MAX_LAYERS = 1000
+# A container's limit under cgroups 2 and 1. Inside one, psutil still reports the host's memory.
+MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def require_memory(size: int, purpose: str) -> None:
@@ -23,6 +28,10 @@ def require_memory(size: int, purpose: str) -> None:
     import psutil
 
     available = psutil.virtual_memory().available
+    for path in MEMORY_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            left = int(Path(path).read_text()) - psutil.Process().memory_info().rss
+            available = min(available, max(left, 0))
     if size > available:
         raise MemoryError(
             f"{purpose} needs {size / 2**30:,.1f} GiB of memory, and {available / 2**30:,.1f} GiB is free"
@@ -67,7 +76,7 @@ class Spec:
         """Refuse a network that memory, or the kernels' column numbers, cannot hold."""
         padded = [width + 16 for width in self.widths]
         copies = 2 + self.optimizer.moments  # one is the copy that a diverged epoch falls back to
-        values = copies * sum(map(math.prod, zip(padded, padded[1:], strict=False)))
+        values = copies * sum(map(math.prod, itertools.pairwise(padded)))
         require_memory(
             values * np.dtype(self.dtype).itemsize, f"a network of {self.parameter_count:,} parameters"
         )

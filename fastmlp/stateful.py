@@ -25,6 +25,16 @@ from .training import INITIALISE, stream
 MAX_THREADS = 256
 
 
+def _checked_names(names: Any, inputs: int) -> list[str] | None:
+    if names is None:
+        return None
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise ValueError("the feature names are not a list of strings")
+    if len(names) != inputs:
+        raise ValueError(f"there are {len(names)} feature names for {inputs} inputs")
+    return list(names)
+
+
 class Stateful(ABC):
     """The half of a model that does no arithmetic."""
 
@@ -40,10 +50,8 @@ class Stateful(ABC):
         rescale: tuple[float, float] = (1.0, 0.0),
     ) -> None:
         loss = loss if isinstance(loss, Loss) else Loss(loss)
-        optimizer, seed = (
-            Adam() if optimizer is None else optimizer,
-            secrets.randbits(63) if seed is None else seed,
-        )
+        optimizer = Adam() if optimizer is None else optimizer
+        seed = secrets.randbits(63) if seed is None else seed
         spec = Spec(inputs, layers, loss, optimizer, dtype, seed, rescale)  # type: ignore[arg-type]
         self._start(spec)
         self.threads = threads
@@ -133,21 +141,24 @@ class Stateful(ABC):
         with self.changing():
             self.backend.write(arrays)
 
+    def header(self, optimizer_state: bool = True) -> dict[str, Any]:
+        """All of the model but its arrays. Checked, or `save` could write a file that does not load."""
+        return {
+            "spec": to_json(self.backend.spec),
+            "optimizer_state": optimizer_state,
+            "steps": self.backend.steps_taken * optimizer_state,
+            "passes": self.passes,
+            "feature_names": _checked_names(self.feature_names, self.inputs),
+            "metadata": copy.deepcopy({**self.metadata}),
+        }
+
     def pack(self, optimizer_state: bool = True) -> tuple[dict[str, Any], State]:
         """The whole model as JSON and arrays."""
         with self._lock:
             backend, arrays = self.backend, self.backend.read()
             for slot, moment in enumerate(MOMENTS[: self.optimizer.moments * optimizer_state], 1):
                 arrays |= {f"{name}.{moment}": array for name, array in backend.read(slot).items()}
-            header = {
-                "spec": to_json(backend.spec),
-                "optimizer_state": optimizer_state,
-                "steps": backend.steps_taken * optimizer_state,
-                "passes": self.passes,
-                "feature_names": self.feature_names,
-                "metadata": copy.deepcopy(self.metadata),
-            }
-            return header, arrays
+            return self.header(optimizer_state), arrays
 
     @classmethod
     def unpack(cls, header: dict[str, Any], arrays: State) -> Self:
@@ -159,9 +170,8 @@ class Stateful(ABC):
     def adopt(self, header: dict[str, Any], arrays: State) -> None:
         """Become the packed model. All is checked before anything is allocated or changed."""
         spec = from_json(header["spec"])
-        moments = MOMENTS[
-            : spec.optimizer.moments * options.flag("optimizer_state", header["optimizer_state"])
-        ]
+        has_moments = options.flag("optimizer_state", header["optimizer_state"])
+        moments = MOMENTS[: spec.optimizer.moments * has_moments]
         shapes = spec.shapes | {
             f"{name}.{moment}": spec.shapes[name] for name in spec.parameter_names for moment in moments
         }
@@ -169,12 +179,7 @@ class Stateful(ABC):
             {name: array for name, array in arrays.items() if "/" not in name}, shapes, spec.dtype
         )
         steps, passes = (options.whole(name, header[name], 0) for name in ("steps", "passes"))
-        names, metadata = header["feature_names"], dict(header["metadata"])
-        if names is not None:
-            if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-                raise ValueError("its feature names are not a list of strings")
-            if len(names) != spec.inputs:
-                raise ValueError(f"it has {len(names)} feature names for {spec.inputs} inputs")
+        names, metadata = _checked_names(header["feature_names"], spec.inputs), dict(header["metadata"])
         if not hasattr(self, "backend"):
             self._start(spec)
         elif not moments:
@@ -182,12 +187,8 @@ class Stateful(ABC):
         self.backend.write({name: arrays[name] for name in spec.shapes})
         for slot, moment in enumerate(moments, 1):
             self.backend.write({name: arrays[f"{name}.{moment}"] for name in spec.parameter_names}, slot)
-        self.backend.steps_taken, self.passes, self.feature_names, self.metadata = (
-            steps,
-            passes,
-            names,
-            metadata,
-        )
+        self.backend.steps_taken, self.passes = steps, passes
+        self.feature_names, self.metadata = names, metadata
 
     def save(self, path: files.FilePath) -> None:
         """Write architecture, weights, optimizer state and random state, atomically."""

@@ -1,6 +1,7 @@
 """Early stopping: the rule, and holding out rows for it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,18 @@ class EarlyStopping:
             if cost < bar - self.min_delta:
                 bar, improved = cost, epoch
         return int(np.argmin(costs)), len(costs) - 1 - improved >= self.patience
+
+
+def stopping_options(early_stopping: Any, validation: Any) -> tuple[EarlyStopping | None, Any]:
+    """The rule and the validation that these arguments of `fit` stand for."""
+    if not isinstance(early_stopping, EarlyStopping):
+        if early_stopping not in (None, True, False):
+            raise TypeError(f"early_stopping must be True, False or an EarlyStopping, not {early_stopping!r}")
+        if not early_stopping:
+            return None, validation
+        early_stopping = EarlyStopping()
+    holds_out = validation is None and early_stopping.metric.startswith("val_")
+    return early_stopping, 0.1 if holds_out else validation
 
 
 def hold_out(data: Data, share: float, rng: np.random.Generator) -> tuple[Data, Data]:

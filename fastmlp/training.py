@@ -31,6 +31,13 @@ def plan_steps(rows: int, batch_size: int, batch_norm: bool) -> Steps:
     return Steps(batch_size, -(-rows // batch_size) - (batch_norm and rows % batch_size == 1))
 
 
+def check_batches(rows: int, batch_size: int, batch_norm: bool) -> None:
+    """Refuse a `fit` in which BatchNorm would never see two rows together."""
+    if batch_norm and rows == 1:
+        raise ValueError("fit cannot train BatchNorm on one row, which has no variance")
+    plan_steps(rows, batch_size, batch_norm)
+
+
 def batch_scales(data: Data, steps: Steps) -> np.ndarray | None:
     """One over each batch's total weight, and 0 for a batch that has none."""
     if data.weights is None:
@@ -67,21 +74,29 @@ def _distorted(backend: Backend, data: Data, rows: slice, distortion: Distortion
     return data.piece(rows, backend.distort(images, distortion, seed))
 
 
-def has_diverged(backend: Backend, data: Data | None, loss: float, before: object) -> bool:
-    """Whether a pass that began at the snapshot `before` ended in values that are not finite, or absurd."""
+def has_diverged(
+    backend: Backend, data: Data | None, loss: float, before: object, first_loss: float | None = None
+) -> bool:
+    """Whether a pass that began at the snapshot `before` ended in values that are not finite, or absurd.
+
+    A loss is absurd beside the size of the targets and the loss of the run's first epoch or, in that
+    epoch, of the weights before it.
+    """
     if not (math.isfinite(loss) and backend.state_is_finite()):
         return True
     if loss < BLOW_UP or data is None:
         return False
-    after = backend.snapshot()
-    try:
-        backend.restore(before)
-        scale = backend.score(data).loss
-    finally:  # also on Ctrl-C
-        backend.restore(after)
+    excess = loss / BLOW_UP - 1
     if not backend.spec.loss.classifies and data.y is not None:
-        scale += float(np.square(data.y, dtype=float).mean()) * backend.spec.outputs
-    return loss > BLOW_UP * (1 + scale)
+        excess -= float(np.einsum("ij,ij", data.y, data.y, dtype=float)) / len(data.y)
+    if first_loss is None and excess > 0:
+        after = backend.snapshot()
+        try:
+            backend.restore(before)
+            first_loss = backend.score(data).loss
+        finally:  # also on Ctrl-C
+            backend.restore(after)
+    return excess > (first_loss or 0)
 
 
 def calibrate(backend: Backend, data: Data, distortion: Distortion | None = None) -> None:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastmlp import MLP, SGD, Adam, Dense, Loss, reference
 
 ROOT = Path(__file__).resolve().parents[1]
 DTYPES = ("float32", "float64")
+GENERIC_CPU = {"NUMBA_CPU_NAME": "generic", "FASTMLP_TILES": ""}
 ACTIVATIONS = (None, "relu", "sigmoid", "tanh", "leaky_relu", "silu")
 SMOOTH = (None, "sigmoid", "tanh", "silu")
 LOSSES = (
@@ -167,6 +169,15 @@ def check_random_run(seed, dtype, **settings):
     expected = random_run(seed, reference.MLP, "float64", smooth=smooth)
     actual = random_run(seed, MLP, dtype, smooth=smooth, **settings)
     assert_close(actual, expected, WHOLE_RUN[dtype], f"seed {seed}")
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def eager_threads(setattr):

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from fastmlp import MLP, Dense, reference
-from tests.support import assert_close, assert_same, everything, problem, small
+from fastmlp import MLP, Dense, checks, reference
+from tests.support import assert_close, assert_same, everything, peak_bytes, problem, small
 
 X, y = problem(40)
 BITS = (X > 0).astype(np.float32)  # every type can hold these
@@ -46,6 +46,7 @@ FORMS = {
     "masked": np.ma.masked_array,
     "frame": pd.DataFrame,
     "nullable frame": lambda a: pd.DataFrame(a).astype("Int64"),
+    "mixed frame": lambda a: pd.DataFrame(a).astype({0: bool}),
     "images": lambda a: a.reshape(-1, 2, 3) if a.ndim == 2 else a,
 }
 
@@ -71,6 +72,18 @@ def test_every_form_equals_a_clean_array_and_is_left_alone(form):
 def test_sparse_formats(format, kind):
     dense = (X > 1).astype(np.int64)
     assert_close(results(kind(dense).asformat(format), y, None), results(dense, y, None), 1e-4)
+
+
+@pytest.mark.parametrize("extreme", [255, 256, -1])
+def test_large_integer_arrays_keep_their_values(monkeypatch, extreme):
+    monkeypatch.setattr("fastmlp.checks.PIECE_VALUES", 10)
+    pixels = changed(BITS, (3, 2), extreme, np.int64)
+    assert_same(results(pixels, y, None), results(pixels.astype(np.float32), y, None))
+
+
+def test_a_frame_with_flags_never_becomes_python_objects():
+    frame = pd.DataFrame(np.ones((20_000, 6))).astype({0: bool})
+    assert peak_bytes(lambda: checks.numbers("X", frame)) < 20 * frame.size
 
 
 def test_a_memory_mapped_file(tmp_path):
@@ -110,6 +123,8 @@ BAD_X = [
     (sparse.csr_array(changed(X * 0, (9, 2), np.nan)), "X has NaN at row 9, column 2"),
     (np.ma.masked_array(X, changed(X * 0, (2, 3), 1)), "X has NaN at row 2, column 3"),
     (pd.DataFrame(changed(BITS, (5, 1), np.nan)).astype("Int64"), "X has NaN at row 5, column 1"),
+    (pd.DataFrame(changed(BITS, (5, 1), np.nan)).astype({0: bool, 1: "Int8"}), "NaN at row 5, column 1"),
+    (pd.DataFrame(X[:, :5]).assign(day=pd.Timestamp("2020-01-01")), "array of numbers"),
     (X[:, :5], "X has 5 columns; the model expects 6"),
     (X[:0], "X has no rows"),
     ([], "X has no rows"),

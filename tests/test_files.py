@@ -6,7 +6,6 @@ import pickle
 import signal
 import struct
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,7 +13,18 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import fastmlp
-from fastmlp import MLP, Dense, Distortion, EarlyStopping, Loss, Normal, Uniform, reference
+from fastmlp import (
+    MLP,
+    SGD,
+    Dense,
+    Distortion,
+    DivergenceError,
+    EarlyStopping,
+    Loss,
+    Normal,
+    Uniform,
+    reference,
+)
 from tests import support
 from tests.support import OPTIMIZERS, ROOT, assert_close, assert_same, everything, problem, small
 
@@ -81,10 +91,9 @@ def test_the_file_holds_plain_arrays_that_need_no_kernels(path):
     assert_close(reference.MLP.load(path).predict_proba(X), model.predict_proba(X), 1e-6)
 
 
-@pytest.mark.parametrize("tiles", ["sse", "avx512"])
-def test_a_file_opens_under_another_vector_width(path, tiles):
+def test_a_file_opens_under_another_vector_width(path):
     code = "import sys, fastmlp; print(fastmlp.load(sys.argv[1]).predict_proba([range(6)] * 9).tolist())"
-    output = json.loads(support.python(code, path, FASTMLP_TILES=tiles))
+    output = json.loads(support.python(code, path, **support.GENERIC_CPU))
     assert_close(output, fastmlp.load(path).predict_proba([range(6)] * 9), 1e-6)
 
 
@@ -114,12 +123,29 @@ def test_a_resumed_run_equals_one_that_never_stopped(tmp_path, stopping, crash):
         assert (history, history.best_epoch) == (expected, expected.best_epoch)
 
 
+def test_a_run_that_diverged_resumes_at_a_lower_rate(tmp_path):
+    options = {"epochs": 3, "checkpoint": tmp_path / "run", "resume": True}
+
+    def blow_up(model, _):
+        model.optimizer = SGD(1e9)
+
+    with pytest.raises(DivergenceError, match="epoch 2"):
+        small(optimizer=SGD(0.1)).fit(X, y, callback=blow_up, **options)
+    resumed, twin = small(optimizer=SGD(0.01)), small(optimizer=SGD(0.1))
+    assert len(resumed.fit(X, y, **options)["loss"]) == 3
+    twin.fit(X, y, 1)
+    twin.optimizer = SGD(0.01)
+    twin.fit(X, y, 2)
+    assert_same(everything(resumed), everything(twin))
+
+
 def test_resuming_from_the_wrong_file_changes_nothing(path):
     run = path.with_name("run")
     small().fit(X, y, 1, checkpoint=run)
     for model, rows, options, message in [
         (small(), 96, {"checkpoint": path}, "no run to resume"),
         (small(seed=1), 96, {}, "another model"),
+        (small(optimizer=SGD(0.1)), 96, {}, "another model"),
         (small(), 90, {}, "other data"),
         (small(), 96, {"early_stopping": True, "validation": (X, y)}, "without this early stopping"),
     ]:
@@ -178,13 +204,12 @@ def test_inconsistent_files_allocate_nothing(path, part, change, message):
     arrays, header, overrides = load_file(path), json.loads(metadata["header"]), {}
     {"metadata": overrides, "header": header, "spec": header["spec"], "arrays": arrays}[part].update(change)
     save_file(arrays, path, metadata | {"header": json.dumps(header)} | overrides)
-    tracemalloc.start()
-    try:
+
+    def refuse():
         with pytest.raises(ValueError, match=message):
             fastmlp.load(path)
-        assert tracemalloc.get_traced_memory()[1] < 5e6
-    finally:
-        tracemalloc.stop()
+
+    assert support.peak_bytes(refuse) < 5e6
 
 
 def test_a_damaged_header_loads_or_raises_value_error(path):
@@ -228,13 +253,30 @@ def test_a_full_disk(path):
     assert {file: file.read_bytes() for file in path.parent.iterdir()} == {path: before}
 
 
-def test_metadata_that_is_not_json_is_refused_at_once(path):
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("metadata", {"classes": {1, 2}}, "JSON"),
+        ("metadata", ["cat", "dog"], "not a mapping"),
+        ("feature_names", ["a"], "1 feature names for 6 inputs"),
+    ],
+)
+def test_a_model_that_would_not_load_is_not_saved(path, name, value, message):
     model, before = small(), path.read_bytes()
-    model.metadata["classes"] = {1, 2}
+    setattr(model, name, value)
     for call in model.save, lambda path: model.fit(X, y, checkpoint=path):
-        with pytest.raises(TypeError, match="JSON"):
+        with pytest.raises((TypeError, ValueError), match=message):
             call(path)
     assert (path.read_bytes(), model.passes) == (before, 0)
+
+
+def test_a_read_only_file_is_not_replaced(path, monkeypatch):
+    before = path.read_bytes()
+    path.chmod(0o444)
+    monkeypatch.setattr("os.access", lambda path, _: path.stat().st_mode & 0o200)  # as for anyone but root
+    with pytest.raises(PermissionError, match="the file is read-only"):
+        small().save(path)
+    assert path.read_bytes() == before
 
 
 @posix

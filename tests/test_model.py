@@ -1,5 +1,7 @@
 """Defining a model, and what it computes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -54,6 +56,16 @@ def test_bad_settings_name_their_cause(make, message):
 def test_a_network_too_large_for_memory(cls):
     with pytest.raises(MemoryError, match=r"parameters needs [\d,.]+ GiB"):
         cls(10**6, [Dense(10**7), Dense(2)])
+
+
+def test_the_memory_limit_of_a_container_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastmlp.spec.MEMORY_LIMITS", (tmp_path / "absent", tmp_path / "memory.max"))
+    spec = replace(small().backend.spec, inputs=600_000)  # 0.3 GiB with its moments
+    (tmp_path / "memory.max").write_text("max\n")
+    spec.require_room()
+    (tmp_path / "memory.max").write_text(f"{2**28}\n")
+    with pytest.raises(MemoryError, match=r"needs 0\.3 GiB"):
+        spec.require_room()
 
 
 def test_a_batch_too_large_for_memory():
@@ -123,13 +135,18 @@ def test_predictions_agree_with_one_another():
     assert expected["accuracy"] > 0.9
 
 
+def test_accuracy_is_an_exact_count():
+    for rows in range(1, 96, 5):
+        assert small().evaluate(X[:rows], y[:rows])["accuracy"] == (small().predict(X) == y)[:rows].mean()
+
+
 def test_binary_and_multi_label_classification():
     for labels in X[:, 0] > 0, X[:, :4] > 0:
         model = MLP(6, [Dense(labels.size // 96)], "binary_cross_entropy", Adam(0.1))
         model.fit(X, labels, 30)
         assert model.predict(X).shape == labels.shape
         np.testing.assert_array_equal(model.predict(X).ravel(), model.predict_proba(X).ravel() > 0.5)
-        assert model.evaluate(X, labels)["accuracy"] == pytest.approx((model.predict(X) == labels).mean())
+        assert model.evaluate(X, labels)["accuracy"] == (model.predict(X) == labels).mean()
         assert (model.predict(X) == labels).mean() > 0.95
 
 
@@ -145,9 +162,9 @@ def test_binary_and_multi_label_classification():
     ids=lambda value: getattr(value, "name", ""),
 )
 def test_each_regression_loss_finds_its_statistic(loss, statistic):
-    values = np.random.default_rng(0).exponential(2, 1000)
-    model = MLP(1, [Dense(np.size(statistic(values)))], loss, Adam(0.1))
-    model.fit(np.zeros((1000, 1)), values, 300, 1000, schedule="cosine")
+    values = np.random.default_rng(0).exponential(2, 1001)  # an odd count, so that each quantile is one value
+    model = MLP(1, [Dense(np.size(statistic(values)))], loss, Adam(0.1, (0.9, 0.9)))
+    model.fit(np.zeros((1001, 1)), values, 300, 1001, schedule="cosine")
     assert model.predict([[0]])[0] == pytest.approx(statistic(values), abs=0.03)
 
 

@@ -47,10 +47,7 @@ def random_call(rng, model, folder):
     rows, depth = pick(rng, (1, 2, 9, 17, 40, 65, 270)), len(model.layers)
     X = support.features(rng, rows, model.inputs, pick(rng, support.KINDS[:4]))[0]
     y, weights = support.targets(rng, rows, model), pick(rng, (None, rng.integers(4, size=rows)))
-    if rng.random() < 0.1:
-        X = pick(rng, FAULTS)(X)
-    else:
-        X = pick(rng, FORMS)(X)
+    X = pick(rng, FAULTS if rng.random() < 0.1 else FORMS)(X)
     if rng.random() < 0.1:
         y = pick(rng, FAULTS)(y)
     batch_size = pick(rng, (0, 1, 16, 16, 33, 300))

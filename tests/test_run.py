@@ -34,8 +34,10 @@ def test_history_has_a_value_an_epoch_and_watching_changes_nothing():
     assert_same(everything(model), everything(plain))
 
 
-def test_a_callback_can_stop_the_run():
-    assert len(small().fit(X, y, 9, callback=lambda _, history: len(history["loss"]) == 3)["loss"]) == 3
+@pytest.mark.parametrize(("answer", "epochs"), [(True, 3), (np.True_, 3), (1, 9), (X, 9), ({"loss": 1}, 9)])
+def test_a_callback_stops_the_run_with_true_alone(answer, epochs):
+    history = small().fit(X, y, 9, callback=lambda _, history: answer if len(history["loss"]) == 3 else None)
+    assert len(history["loss"]) == epochs
 
 
 @pytest.mark.parametrize(
@@ -148,6 +150,22 @@ def test_divergence_in_the_last_step_cannot_leave_infinite_statistics(cls):
     with pytest.raises(DivergenceError, match="epoch 1"):
         model.fit(X, y, 1, 96)
     assert_same(model.state_dict(), small().state_dict())
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "sigmoid"])
+@pytest.mark.parametrize("batch_norm", [False, True])
+@pytest.mark.parametrize("batch_size", [8, 96])
+def test_sgd_at_a_rate_of_a_million(activation, batch_norm, batch_size):
+    """Behind a bounded activation, or at one step an epoch, the loss is absurd but stays finite."""
+    model = MLP(6, [Dense(20, activation, batch_norm=batch_norm), Dense(3)], optimizer=SGD(1e6))
+    with pytest.raises(DivergenceError, match=f"diverged in epoch {1 if batch_size == 8 else 2}"):
+        model.fit(X, y, 5, batch_size)
+    assert all(np.isfinite(array).all() for array in everything(model).values())
+
+
+def test_large_features_are_no_divergence():
+    history = MLP(6, [Dense(20, "relu"), Dense(3)]).fit(X * 1e7, y, 3)
+    assert min(history["loss"]) > 1e6
 
 
 def test_large_targets_are_no_divergence():

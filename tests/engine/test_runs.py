@@ -1,7 +1,5 @@
 """Whole runs against the reference, and the engine's promises about memory."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numba.core.runtime import _nrt_python
@@ -10,7 +8,7 @@ from scipy import sparse
 from fastmlp import MLP, SGD, Adam, Dense, data
 from fastmlp.engine import sources
 from tests import support
-from tests.support import DTYPES, WHOLE_RUN, assert_close, everything, features, targets, twins
+from tests.support import DTYPES, WHOLE_RUN, assert_close, everything, features, peak_bytes, targets, twins
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -108,15 +106,6 @@ def test_sums_over_more_rows_than_a_step_takes():
     assert_close(*(model.evaluate(X, y, weights) | model.gradients(X, y, weights) for model in models), 1e-9)
 
 
-def peak_bytes(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def test_a_step_allocates_nothing():
     model = support.small(threads=1)
     rows = model.checked(*support.problem(80_000))
@@ -151,4 +140,4 @@ def test_large_input_is_never_converted_whole(form):
     model, y = MLP(columns, [Dense(4, batch_norm=True), Dense(2)]), np.arange(rows) % 2
     model.fit(X[:100], y[:100], 1)
     model.predict(X[:100])
-    assert peak_bytes(lambda: (model.fit(X, y, 1, 200), model.predict(X))) < rows * columns * 4 / 2
+    assert peak_bytes(lambda: (model.fit(X, y, 2, 200), model.predict(X))) < rows * columns * 4 / 2

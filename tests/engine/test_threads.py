@@ -163,7 +163,7 @@ def test_affinity_is_honoured(monkeypatch):
 
 
 def simulate(monkeypatch, most, phases):
-    """For each phase of (seconds, step cost by thread count), the work done as a share of the best possible."""
+    """For each phase of (seconds, step cost by thread count), the work done as a share of the best."""
     clock, governor, shares, turns = SimpleNamespace(now=0.0), threads.Governor(most), [], []
     fake = SimpleNamespace(perf_counter=lambda: clock.now, time_ns=lambda: int(clock.now * 1e9))
     monkeypatch.setattr(threads, "time", fake)

@@ -52,7 +52,7 @@ def test_a_large_mean_does_not_cancel_the_variance(dtype):
 
 
 def kept_units(model):
-    """What dropout multiplies each unit by: against a target of 0, an output of 1 has that squared as its slope."""
+    """Dropout's factor on each unit: against a target of 0, an output of 1 has its square as slope."""
     model.load_state_dict({"0.weight": np.zeros((1, 4000)), "0.bias": np.ones(4000)})
     model.partial_fit([[0]], np.zeros((1, 4000)))
     return np.sqrt(1 - model.state_dict()["0.bias"])

@@ -6,10 +6,12 @@ import sys
 import pytest
 
 from fastmlp.kernels import target
-from tests.support import DTYPES, finish, python, start_python
+from tests.support import DTYPES, GENERIC_CPU, finish, python, start_python
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages need mprotect")
 
+GENERIC_TILES = "sse" if target.X86 else "neon"
+HASWELL = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma", "FASTMLP_TILES": ""}
 CHECK = """
 import sys
 from fastmlp.kernels import target
@@ -20,16 +22,20 @@ print(target.NAME, target.TARGET[1])
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("tiles", target.TABLE)
-def test_tiles_equal_the_reference_and_stay_in_bounds(tiles, dtype):
-    runs = 160 if tiles == target.NAME else 48
-    assert python(CHECK, dtype, runs, FASTMLP_TILES=tiles).split()[0] == tiles
+def test_this_cpu_equals_the_reference_and_stays_in_bounds(dtype):
+    assert python(CHECK, dtype, 160).split()[0] == target.NAME
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_generic_cpu(dtype):
-    tiles = "sse" if target.X86 else "neon"
-    assert python(CHECK, dtype, 48, NUMBA_CPU_NAME="generic", FASTMLP_TILES="") == f"{tiles} generic"
+    assert python(CHECK, dtype, 48, **GENERIC_CPU) == f"{GENERIC_TILES} generic"
+
+
+@pytest.mark.parametrize("tiles", sorted(target.TABLE.keys() - {target.NAME, GENERIC_TILES}))
+def test_the_other_tiles(tiles):
+    """One type each, since each pair is a compilation of its own."""
+    settings = HASWELL if tiles == "avx2" and target.AVX512 else {"FASTMLP_TILES": tiles}
+    assert python(CHECK, "float32" if tiles == "avx2" else "float64", 48, **settings).split()[0] == tiles
 
 
 def test_the_guard_pages_catch_an_overrun():
