@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -14,8 +15,12 @@ import numpy as np
 
 from bench.data import FOLDER_VARIABLES
 from fastmlp import MLP, SGD, Adam, Dense, datasets, distributed
+from fastmlp.distributed import averaging
 
 WIDE, SMALL = (1024, 1024), (200, 200)
+# The cost model's constants, from the parts "one-worker" and "overhead".
+ROW_SECONDS = {(SMALL, 32): 8e-6, (WIDE, 256): 84e-6}
+ROUND_SECONDS, PARAMETER_SECONDS = 0.04, 0.16e-6
 
 
 def mnist() -> Any:
@@ -88,7 +93,7 @@ def accuracy(options: argparse.Namespace) -> None:
 
 
 def _workload(options: argparse.Namespace) -> tuple[MLP, dict[str, int]]:
-    hidden, batch_size, epochs = (WIDE, 256, 16) if options.network == "wide" else (SMALL, 32, 100)
+    hidden, batch_size, epochs = (WIDE, 256, 8) if options.network == "wide" else (SMALL, 32, 80)
     return network(hidden), {"epochs": options.epochs or epochs, "batch_size": batch_size}
 
 
@@ -129,10 +134,41 @@ def _stamp(times: list[float], *_: object) -> None:
     times.append(time.perf_counter())
 
 
+def _modelled_gain(
+    hidden: tuple[int, ...], batch_size: int, rows: int, workers: int, bytes_a_second: float
+) -> str:
+    spec, epochs = network(hidden).backend.spec, 10
+    lanes = min(workers, averaging.most_lanes(spec.optimizer, rows, batch_size, epochs))
+    steps, size = rows // lanes // batch_size, spec.parameter_count
+    rounds = sum(averaging.count_rounds(spec, lanes, epoch, 1, steps, batch_size) for epoch in range(epochs))
+    pause, below = 0.0, lanes
+    while (
+        below > 1
+    ):  # a level of the tree: Adam's three float32 arrays come up, and go down with the velocity
+        group = math.ceil(below / averaging.FAN)
+        moved = (math.ceil(below / group) - 1) * 28 * size
+        pause, below = pause + ROUND_SECONDS + PARAMETER_SECONDS * size + moved / bytes_a_second, group
+    alone = epochs * rows * ROW_SECONDS[hidden, batch_size]
+    return f"{alone / (alone / lanes + rounds * pause):.1f}x" + f" ({lanes} used)" * (lanes < workers)
+
+
+def cost_model(options: argparse.Namespace) -> None:
+    """Modelled, not measured: the gain of ten epochs of Adam over a local fit on one thread."""
+    clusters = [(workers, gigabits) for gigabits in (1, 10, 100) for workers in (8, 64)]
+    print("Network | Rows |", " | ".join(f"{count} at {speed} Gbit/s" for count, speed in clusters))
+    for hidden, batch_size in ROW_SECONDS:
+        for rows in (60_000, 1_000_000, 100_000_000):
+            gains = (
+                _modelled_gain(hidden, batch_size, rows, count, speed * 1e9 / 8) for count, speed in clusters
+            )
+            print(f"784-{hidden}-10 | {rows:,} |", " | ".join(gains))
+
+
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "memory-map": memory_map,
     "accuracy": accuracy,
     "overhead": overhead,
+    "cost-model": cost_model,
     "one-worker": partial(_on_workers, 1),
     "two-workers": partial(_on_workers, 2),
     "one-local": partial(_local_fits, 1),

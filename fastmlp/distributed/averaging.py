@@ -20,6 +20,7 @@ from ..spec import Spec
 ROUNDS_PER_LAG, ADAM_ROUNDS_PER_LAG = 16, 8
 LEAST_STEPS, MOST_STEPS = 4, 8192  # of a round
 MOST_ROWS, MOST_WORK = 65_536, 2e10  # a round may reach either; work is rows x parameters
+FAN = 4  # the state spreads and is merged along a tree, in which a worker has at most this many branches
 
 Update = tuple[dict[str, Any], State, Totals]  # a packed model, and the figures of the rows behind it
 
@@ -70,24 +71,37 @@ def look_ahead(arrays: State, momentum: float) -> State:
     }
 
 
-def average(names: tuple[str, ...], start: Update, *updates: Update, first: bool = False) -> Update:
-    """The mean, by rows, of the parameters (`names`), running statistics and optimizer's moments.
+def merge(*updates: Update) -> Update:
+    """The mean, by rows, of the parameters, running statistics and optimizer's moments.
 
-    The totals run on from those of `start`, unless this is an epoch's `first` round.
+    The header's "rows" are those behind the mean, so that means can be merged in turn.
     """
-    header, before, so_far = start
-    so_far = Totals(0, 0.0, 0.0) if first else so_far
-    totals = Totals(*map(sum, zip(so_far, *(update[2] for update in updates), strict=True)))
-    trained = [update for update in updates if update[1]]
+    totals = Totals(*map(sum, zip(*(update[2] for update in updates), strict=True)))
+    trained = [(header.get("rows", done.rows), header, arrays) for header, arrays, done in updates if arrays]
     if not trained:
-        return header, before, totals
-    rows, mean = sum(update[2].rows for update in trained), {}
+        return updates[0][0], {}, totals
+    counts, headers, states = zip(*trained, strict=True)
+    rows, mean = sum(counts), {}
     with np.errstate(over="ignore", invalid="ignore"):
-        for name in trained[0][1]:
-            terms = (arrays[name] * (done.rows / rows) for _, arrays, done in trained)
+        for name in states[0]:
+            terms = (arrays[name] * (count / rows) for count, arrays in zip(counts, states, strict=True))
             mean[name] = next(terms)
             for term in terms:
                 mean[name] += term
-        if len(updates) > 1:
+    return {"rows": rows, "steps": max(header["steps"] for header in headers)}, mean, totals
+
+
+def average(names: tuple[str, ...], start: Update, *updates: Update, first: bool = False) -> Update:
+    """The state after a round, with the velocity of the parameters (`names`).
+
+    The totals run on from those of `start`, unless this is an epoch's `first` round.
+    """
+    (header, before, so_far), (merged, mean, totals) = start, merge(*updates)
+    if not first:
+        totals = Totals(*map(sum, zip(so_far, totals, strict=True)))
+    if not mean:
+        return header, before, totals
+    if len(updates) > 1:
+        with np.errstate(over="ignore", invalid="ignore"):
             mean |= {f"velocity/{name}": mean[name] - before[name] for name in names}
-    return header | {"steps": max(update[0]["steps"] for update in trained)}, mean, totals
+    return header | {"steps": merged["steps"]}, mean, totals

@@ -11,14 +11,14 @@ import numpy as np
 from .. import options, training
 from ..backend import Totals
 from ..data import State
-from ..distortion import Distortion
+from ..distortion import Distortion, check_distortion
 from ..files import FilePath
 from ..history import History
 from ..model import Model, _column_names
 from ..optional import require
 from ..run import Callback, Metric, Run
 from ..schedules import Schedule
-from ..stopping import EarlyStopping
+from ..stopping import EarlyStopping, stopping_options
 from . import averaging, blocks, shards, tasks
 from .shards import Lanes, Shard
 
@@ -34,6 +34,7 @@ class Team:
     lanes: Lanes
     shards: list[list[Shard]]
     hurry: bool = False  # no callback can change the model, so an epoch may start before the last is recorded
+    first_loss: float | None = None
     velocity: State = field(default_factory=dict)
     ahead: tuple[Any, Any] | None = None  # the states before and after the next epoch's first round
 
@@ -56,12 +57,22 @@ class Team:
             for index in range(count)
         ]
 
+    def _branches(self, state: Any, now: tasks.Round, shard: int, lanes: range) -> list[Any]:
+        """The futures of the lanes' updates or, if those are many, of the means of groups of them."""
+        submit, size, branches = self.lanes.submit, math.ceil(len(lanes) / averaging.FAN), []
+        for lane in lanes[::size]:
+            group = range(lane, min(lane + size, lanes.stop))
+            if len(group) == 1:
+                task = partial(tasks.train, self.recipe, now, lane)
+                branches.append(submit(lane, task, state, self.shards[lane][shard].part))
+            else:
+                relayed = submit(lane, tuple, state)
+                branches.append(submit(lane, averaging.merge, *self._branches(relayed, now, shard, group)))
+        return branches
+
     def _submit(self, state: Any, now: tasks.Round, shard: int) -> Any:
         """The future of the state after a round."""
-        updates = [
-            self.lanes.submit(lane, partial(tasks.train, self.recipe, now, lane), state, own[shard].part)
-            for lane, own in enumerate(self.shards)
-        ]
+        updates = self._branches(state, now, shard, range(len(self.lanes)))
         names, first = self.model.backend.spec.parameter_names, now.turn == now.index == 0
         return self.lanes.submit(0, partial(averaging.average, names, first=first), state, *updates)
 
@@ -84,11 +95,12 @@ class Team:
         header, arrays, totals = state.result()
         loss = totals.loss / totals.rows
         if training.BLOW_UP <= loss < math.inf:
-            judge = partial(tasks.blew_up, self.recipe, loss)
+            judge = partial(tasks.blew_up, self.recipe, loss, self.first_loss)
             if lanes.submit(0, judge, start, self.shards[0][0].part).result():
                 totals = totals._replace(loss=math.inf)
         if math.isfinite(totals.loss):
             self.model.adopt(header | {"passes": passes + 1}, arrays)
+            self.first_loss = loss if self.first_loss is None else self.first_loss
             self.velocity = {name: array for name, array in arrays.items() if "/" in name}
         yield totals
 
@@ -114,6 +126,8 @@ class Team:
         results = self._on_each(partial(tasks.score, self.recipe, bool(metrics)), held)
         scored, total = [result[:2] for result in results if result[0]], sum(result[0] for result in results)
         figures = {name: sum(weight * own[name] for weight, own in scored) / total for name in scored[0][1]}
+        if "accuracy" in figures:  # early stopping must not take rounding noise for an improvement
+            figures["accuracy"] = round(figures["accuracy"], 12)
         pair = [np.concatenate(values) for values in zip(*(result[2] for result in results), strict=True)]
         pair = [values[:, 0] if values.shape[1:] == (1,) else values for values in pair]
         return figures | {name: float(metric(*pair)) for name, metric in metrics.items()}
@@ -129,8 +143,8 @@ def _prepare(
 ) -> tuple[Team, Callable[[], dict[str, float]] | None]:
     """Check all rows and deal them out. `data` is X, y, sample_weight and class_weight."""
     spec, held = model.backend.spec, None
-    if isinstance(validation, float):
-        options.real("validation", validation, 0, 1, "()")
+    if isinstance(validation, float | np.floating):
+        validation = float(options.real("validation", validation, 0, 1, "()"))
     elif validation is not None and (
         not isinstance(validation, tuple | list) or len(validation) not in (2, 3)
     ):
@@ -183,16 +197,8 @@ def fit(
         raise TypeError(f"client must be a dask.distributed.Client, not {type(client).__name__}")
     epochs, batch_size = options.whole("epochs", epochs), options.whole("batch_size", batch_size)
     shuffle, resume = options.flag("shuffle", shuffle), options.flag("resume", resume)
-    if not isinstance(early_stopping, EarlyStopping):
-        early_stopping = EarlyStopping() if options.flag("early_stopping", early_stopping or False) else None
-    if validation is None and early_stopping is not None and early_stopping.metric.startswith("val_"):
-        validation = 0.1
-    if distort is not None and (
-        not isinstance(distort, Distortion) or np.prod(distort.shape) != model.inputs
-    ):
-        raise ValueError(
-            f"distort must be a Distortion of images with {model.inputs} pixels, not {distort!r}"
-        )
+    early_stopping, validation = stopping_options(early_stopping, validation)
+    check_distortion(distort, model.inputs)
     backend, metrics = model.backend, metrics or {}
     recipe = tasks.Recipe(
         type(model),
@@ -206,9 +212,7 @@ def fit(
     )
     team, validate = _prepare(client, model, recipe, (X, y, sample_weight, class_weight), validation, metrics)
     rows = sum(shard.rows for own in team.shards for shard in own)
-    if backend.spec.batch_norm and rows == 1:
-        raise ValueError("fit cannot train BatchNorm on one row, which has no variance")
-    training.plan_steps(rows, batch_size, backend.spec.batch_norm)
+    training.check_batches(rows, batch_size, backend.spec.batch_norm)
     run = Run(
         model, epochs, rows, team.train, team.calibrate, validate, None, early_stopping, callback, checkpoint
     )

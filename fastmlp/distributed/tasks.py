@@ -87,11 +87,13 @@ def totals_of(update: Update) -> Totals:
     return update[2]
 
 
-def blew_up(recipe: Recipe, loss: float, start: Update, part: Part) -> bool:
+def blew_up(recipe: Recipe, loss: float, first_loss: float | None, start: Update, part: Part) -> bool:
     """Whether the loss of an epoch that began at `start` is absurd for these rows."""
     backend = recipe.model(*start[:2]).backend
     data = as_data(part, backend.spec)
-    return bool(data.total_weight) and training.has_diverged(backend, data, loss, backend.snapshot())
+    return bool(data.total_weight) and training.has_diverged(
+        backend, data, loss, backend.snapshot(), first_loss
+    )
 
 
 def statistics(recipe: Recipe, state: Update, part: Part) -> State:

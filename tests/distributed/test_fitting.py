@@ -9,7 +9,7 @@ from scipy import sparse
 
 import fastmlp
 from fastmlp import MLP, SGD, Adam, Dense, DivergenceError, EarlyStopping
-from fastmlp.distributed import blocks, fit, shards, tasks
+from fastmlp.distributed import averaging, blocks, fit, shards, tasks
 
 da = pytest.importorskip("dask.array")
 
@@ -95,6 +95,19 @@ def test_dealing_keeps_each_row_once_and_mixes_the_labels(client, blobs, network
         assert all(worker in holders for holders in client.who_has([s.part for s in own]).values())
     fit(model, *arrays, 2, 15, client=client)
     assert model.backend.steps_taken == 80 and model.evaluate(X, y)["accuracy"] > 0.9
+
+
+def test_a_tree_of_lanes_gives_the_flat_mean(client, blobs, network, monkeypatch):
+    workers, models = sorted(client.nthreads()), []
+    monkeypatch.setattr(averaging, "most_lanes", lambda *_: 7)
+    monkeypatch.setattr(client, "nthreads", lambda: (workers * 4)[:7])
+    weights = np.arange(1200) % 150 == 0  # so few that some lanes have nothing to add
+    for fan in (2, 7):
+        monkeypatch.setattr(averaging, "FAN", fan)
+        models.append(network(optimizer=SGD(0.1)))
+        fit(models[-1], *lazy(*blobs, chunks=-1), 1, 16, client=client, sample_weight=weights)
+    assert_same(*models, 1e-6)
+    assert models[0].evaluate(*blobs)["loss"] < network().evaluate(*blobs)["loss"]
 
 
 def test_batch_norm_statistics_are_those_of_all_rows(client, blobs, network):
