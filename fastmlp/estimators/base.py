@@ -67,6 +67,12 @@ class Estimator(Settings):
         if "_weights" not in self.__dict__:
             check_is_fitted(self)
         model = self._weights.current(self._build)
+        link = model.backend.spec.loss.link
+        if self.__dict__.get("out_activation_", link) != link:
+            raise ValueError(
+                f"out_activation_ was set to {self.out_activation_!r}, but the loss needs {link!r}. "
+                "For the values before it, set it back and call to_model().layer_output(X)"
+            )
         if model.backend.threads != self.threads:
             model.threads = self.threads
         return model
@@ -98,27 +104,26 @@ class Estimator(Settings):
         weights, unit = inputs.row_weights(name, sample_weight, self._class_weight(), targets, model)
         return Data(rows, targets, weights), unit
 
-    def _first_network(self, X: Rows, y: Any, classes: Any, rng: np.random.RandomState) -> MLP:
+    def _first_network(self, X: Rows, rng: np.random.RandomState) -> MLP:
         for name in [name for name in self.__dict__ if name in _RECORDS]:
             delattr(self, name)
-        self._learn_outputs(y, classes)
         widths = [X.shape[1], *self._hidden_sizes(), self.n_outputs_]
         self.n_layers_, self.t_ = len(widths), 0
         self._weights = Weights(self._initialised(widths, "float32" if X.dtype == "f4" else "float64", rng))
         return self._network()
 
-    def _warm_network(self, y: Any) -> MLP:
+    def _continued_network(self) -> MLP:
         """The fitted weights, under the activation, dropout and loss that the parameters name now."""
-        self._check_warm_start(y)
         model = self._network()
         spec = model.backend.spec
         layers = self._layers(spec.widths)
         if layers[0].batch_norm != spec.batch_norm:
-            raise ValueError("warm_start cannot continue after a change of batch_norm")
+            raise ValueError("training cannot continue after a change of batch_norm")
         if (layers, self._loss()) != (spec.layers, spec.loss):
             self._weights = Weights(rebuilt(model, self._build, spec.widths, spec.dtype))
             self.out_activation_ = self._loss().link
-        return self._network()
+            return self._network()
+        return model
 
     def _check_combination(self, incremental: bool, validation: tuple[Any, Any, Any] | None) -> None:
         if incremental and self.early_stopping and self.solver != "lbfgs":
@@ -146,10 +151,11 @@ class Estimator(Settings):
         try:
             X, y = inputs.rows_to_fit(self, X, y, first, self._takes_labels)
             rng = check_random_state(self.random_state) if first or not incremental else self.random_state
-            if first:
-                model = self._first_network(X, y, classes, rng)
-            else:
-                model = self._network() if incremental else self._warm_network(y)
+            if first or (self._takes_labels and "classes_" not in before):  # weights may have been assigned
+                self._learn_outputs(y, classes)
+            elif not incremental:
+                self._check_warm_start(y)
+            model = self._first_network(X, rng) if first else self._continued_network()
             (data, unit), held = self._data(model, X, y, sample_weight), None
             if validation is not None:
                 X, y = inputs.rows_to_fit(self, *validation[:2], False, self._takes_labels)

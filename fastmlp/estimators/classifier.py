@@ -166,7 +166,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     @available_if(_is_stochastic)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one pass over the rows. The first call needs `classes`: every label that will occur."""
-        if "_weights" not in self.__dict__:
+        if "classes_" not in self.__dict__ or "_weights" not in self.__dict__:
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
         elif classes is not None and not (

@@ -61,7 +61,8 @@ def rows_to_fit(estimator: Any, X: Any, y: Any, reset: bool, labels: bool) -> tu
             multi_output=True,
             y_numeric=not labels,
         )
-    if isinstance(rows, np.ndarray) and not is_direct(rows):  # once, instead of in every epoch
+    # Converted once, instead of in every epoch, unless it may be larger than memory.
+    if isinstance(rows, np.ndarray) and not is_direct(rows) and not isinstance(X, np.memmap):
         rows = np.ascontiguousarray(rows, rows.dtype if rows.dtype in TRAINING_TYPES else np.float64)
     return rows, column_or_1d(targets, warn=True) if targets.shape[1:] == (1,) else targets
 

@@ -3,12 +3,11 @@
 import functools
 import itertools
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 from scipy import optimize
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.optimize import _check_optimize_result
 from threadpoolctl import ThreadpoolController
 
 from .. import training
@@ -58,10 +57,4 @@ def solve(est: Settings, model: MLP, data: Data) -> None:
         result = optimize.minimize(objective, start, method="L-BFGS-B", jac=True, options=limits)
     objective.move_to(result.x)
     training.calibrate(model.backend, data)
-    est.n_iter_, est.loss_ = min(result.nit, est.max_iter), float(result.fun)
-    if result.status:
-        message = (
-            f"lbfgs failed to converge after {est.n_iter_} iteration(s) (status={result.status}):\n"
-            f"{result.message}\nScale the features, or raise max_iter (now {est.max_iter})."
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    est.n_iter_, est.loss_ = _check_optimize_result("lbfgs", result, est.max_iter), float(result.fun)

@@ -1,5 +1,6 @@
 """What both estimators take and record, and the network that their parameters describe."""
 
+import functools
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -10,6 +11,7 @@ from sklearn import neural_network
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from .. import options
 from ..data import Array, State
 from ..kernels import layout
 from ..layers import Dense
@@ -19,6 +21,13 @@ from ..stateful import MAX_THREADS
 
 _RENAMED = {None: "identity", "sigmoid": "logistic"}
 ACTIVATIONS = {_RENAMED.get(name, name): name for name in layout.ACTIVATIONS}  # scikit-learn's name: ours
+
+
+@functools.lru_cache(maxsize=64, typed=True)  # each partial_fit asks
+def _chain(units: tuple[int, ...], activation: str, batch_norm: bool, dropout: float) -> tuple[Dense, ...]:
+    name = ACTIVATIONS[options.one_of("activation", activation, list(ACTIVATIONS))]
+    hidden = (Dense(size, name, batch_norm=batch_norm, dropout=dropout) for size in units[:-1])
+    return *hidden, Dense(units[-1])
 
 
 class Settings(BaseEstimator):  # type: ignore[misc]
@@ -54,9 +63,7 @@ class Settings(BaseEstimator):  # type: ignore[misc]
         return sizes
 
     def _layers(self, widths: Sequence[int]) -> tuple[Dense, ...]:
-        activation, norm = ACTIVATIONS[self.activation], self.batch_norm
-        hidden = (Dense(units, activation, batch_norm=norm, dropout=self.dropout) for units in widths[1:-1])
-        return *hidden, Dense(widths[-1])
+        return _chain(tuple(widths[1:]), self.activation, self.batch_norm, self.dropout)
 
     def _build(self, widths: Sequence[int], dtype: Any, seed: int = 0) -> MLP:
         """A network whose weights are yet to be written."""

@@ -60,13 +60,9 @@ def _set_rate(model: MLP, rate: float) -> None:
 def _open_records(est: Settings, validating: bool, incremental: bool) -> None:
     """Start the records that are missing. `fit` works on copies, so that a failure leaves no trace."""
     if "loss_curve_" not in est.__dict__:
-        est.loss_curve_, est.best_loss_, est.validation_scores_, est.best_validation_score_ = (
-            [],
-            None,
-            None,
-            None,
-        )
-        est._no_improvement_count, est.t_ = 0, getattr(est, "t_", 0)
+        est.loss_curve_, est._no_improvement_count, est.t_ = [], 0, getattr(est, "t_", 0)
+    for name in ("best_loss_", "validation_scores_", "best_validation_score_"):
+        est.__dict__.setdefault(name, None)
     if not incremental:
         est.loss_curve_ = list(est.loss_curve_)
     if validating:
@@ -201,6 +197,15 @@ def solve(est: Any, model: MLP, data: Data, held: Data | None, rng: Any, increme
     except KeyboardInterrupt:
         warnings.warn("Training interrupted by user.", stacklevel=4)
         require_finite(model)
+    except training.DivergenceError:
+        if best is None:
+            raise
+        est.loss_, est.n_iter_, est.t_ = math.nan, est.n_iter_ + 1, est.t_ + rows
+        est.loss_curve_.append(math.nan)
+        est.validation_scores_.append(math.nan)
+        backend.reset_optimizer()
+        message = f"Training diverged in iteration {est.n_iter_}; early stopping keeps the best weights."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
     if best is not None:
         backend.restore(best)
     elif not incremental:

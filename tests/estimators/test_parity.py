@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import neural_network
+from sklearn.exceptions import ConvergenceWarning
 
 import fastmlp
 
@@ -92,6 +93,20 @@ def test_warm_start(task, setting):
         assert_same(ours.set_params(alpha=alpha).fit(X, y), theirs.set_params(alpha=alpha).fit(X, y))
 
 
+def test_partial_fit_follows_a_new_activation():
+    ours, theirs, y = pair("binary")
+    assert_same(*(est.fit(X, y).set_params(activation="tanh").partial_fit(X, y) for est in (ours, theirs)))
+
+
+def test_early_stopping_keeps_the_best_weights_of_a_diverging_fit():
+    settings = {"solver": "sgd", "activation": "identity", "learning_rate_init": 3, "batch_size": "auto"}
+    ours, theirs, y = pair("real", early_stopping=True, max_iter=20, hidden_layer_sizes=9, **settings)
+    with pytest.warns(ConvergenceWarning, match="diverged"):
+        ours.fit(X, y)
+    assert_allclose(ours.predict(X), theirs.fit(X, y).predict(X))
+    assert np.isnan([ours.validation_scores_[-1], theirs.validation_scores_[-1]]).all()
+
+
 @pytest.mark.parametrize("numbered", [True, False])
 @pytest.mark.parametrize("setting", ["adam", "invscaling", "adaptive"])
 @pytest.mark.parametrize("task", TARGETS)
@@ -152,7 +167,7 @@ def test_one_class():
     assert_same(ours.fit(X, np.full(len(X), 7)), theirs.fit(X, np.full(len(X), 7)))
 
 
-@pytest.mark.parametrize("setting", ["adam", "adaptive", "early", "stalls"])
+@pytest.mark.parametrize("setting", ["adam", "adaptive", "early", "stalls", "lbfgs"])
 def test_printing_and_warnings(setting, capsys, recwarn):
     *both, y = pair("multiclass", verbose=True, batch_size=500, max_iter=20, **SETTINGS[setting])
     seen = []

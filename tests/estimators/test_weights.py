@@ -81,6 +81,21 @@ def test_weights_can_be_given_to_an_unfitted_estimator():
     assert est.partial_fit(X, Y).t_ == len(X)
 
 
+def test_a_classifier_with_given_weights_learns_its_classes():
+    y, est = np.where(Y > 0, "yes", "no"), MLPClassifier(learning_rate_init=1e-12)
+    source = neural_network.MLPClassifier(max_iter=3, random_state=0).fit(X, y)
+    est.coefs_, est.intercepts_ = source.coefs_, source.intercepts_
+    assert_array_equal(est.partial_fit(X, y, classes=["no", "yes"]).predict(X), source.predict(X))
+
+
+def test_another_output_activation_is_refused():
+    est, theirs = fitted(), fitted(neural_network)
+    est.out_activation_ = theirs.out_activation_ = "logistic"
+    for call in (lambda: est.predict(X), lambda: est.partial_fit(X, Y), lambda: fastmlp.from_sklearn(theirs)):
+        with pytest.raises(ValueError, match="out_activation_"):
+            call()
+
+
 def test_assigning_to_a_shallow_copy_spares_the_original():
     original = fitted()
     expected, other = original.predict(X), copy.copy(original)
