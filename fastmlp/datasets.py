@@ -31,6 +31,7 @@ _CLOTHES = (
 CLASS_NAMES = {"digits": _NUMERALS, "mnist": _NUMERALS, "fashion-mnist": _CLOTHES}
 IMAGE_SHAPES = {"digits": (8, 8), "mnist": (28, 28), "fashion-mnist": (28, 28)}
 MAX_PIXEL = {"digits": 16, "mnist": 255, "fashion-mnist": 255}
+INK_BOX = {"mnist": 20}  # its digits were scaled to this many pixels, and centred by their mass
 NAMES = tuple(CLASS_NAMES)
 
 FILES = (

@@ -16,17 +16,20 @@ from fastmlp.idx import MAX_BYTES, read_idx
 MAX_PNG_PIXELS = 64_000_000
 
 
-def read_images(path: str | os.PathLike[str], shape: tuple[int, int], max_pixel: float = 255) -> NDArray[Any]:
+def read_images(
+    path: str | os.PathLike[str], shape: tuple[int, int], max_pixel: float = 255, ink_box: int | None = None
+) -> NDArray[Any]:
     """Read an IDX, .npy or PNG file, or a folder of PNGs, as (n, height * width) pixels, 0 to `max_pixel`.
 
     Arrays must have the right size; floats within 0 to 1 are scaled up. A PNG is made grey, light on dark
-    like the training sets, and fitted into `shape`. The limits are 1 GiB an array and 64 megapixels a PNG.
+    like the training sets, and fitted into `shape`. With `ink_box`, the ink in a PNG of another size is scaled
+    to that many pixels and centred by its mass, as MNIST's digits were. The limits are 1 GiB an array and
+    64 megapixels a PNG.
     """
     height, width = shape
     if files := png_files(path):
-        return np.stack([_read_png(file, height, width).ravel() for file in files]) * np.float32(
-            max_pixel / 255
-        )
+        fitted = [_fitted(_read_png(file), height, width, ink_box).ravel() for file in files]
+        return np.stack(fitted) * np.float32(max_pixel / 255)
     array = read_array(path)
     one_image = {(height * width,), (height, width), (height, width, 1), (1, height, width)}
     if not array.size or (array.shape not in one_image and array.shape[1:] not in one_image):
@@ -92,7 +95,7 @@ def read_array(path: str | os.PathLike[str]) -> NDArray[Any]:
     return np.array(mapped, dtype=mapped.dtype.newbyteorder("="), order="C")
 
 
-def _read_png(path: Path, height: int, width: int) -> NDArray[np.float32]:
+def _read_png(path: Path) -> NDArray[np.float32]:
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
@@ -113,14 +116,28 @@ def _read_png(path: Path, height: int, width: int) -> NDArray[np.float32]:
     if np.median(corners) > (float(grey.min()) + float(grey.max())) / 2 and paper > 64:
         paper = max(paper, np.median(corners))
         grey = np.maximum(paper - grey, 0) * (255 / paper)
-    if grey.shape != (height, width):
-        scale = min(height / grey.shape[0], width / grey.shape[1])
-        rows, columns = (max(1, round(side * scale)) for side in grey.shape)
-        method = Image.Resampling.BOX if scale < 1 else Image.Resampling.BILINEAR
-        small = np.asarray(Image.fromarray(grey).resize((columns, rows), method))
-        top, left = (height - rows) // 2, (width - columns) // 2
-        grey = np.pad(small, ((top, height - rows - top), (left, width - columns - left)))
-    return grey.clip(0, 255)
+    return grey
+
+
+def _fitted(grey: NDArray[np.float32], height: int, width: int, ink_box: int | None) -> NDArray[np.float32]:
+    if grey.shape == (height, width):
+        return grey
+    room, by_mass = (height, width), False
+    if ink_box is not None and (ink := grey > grey.max() / 4).any():
+        ys, xs = np.flatnonzero(ink.any(axis=1)), np.flatnonzero(ink.any(axis=0))
+        grey = grey[ys[0] : ys[-1] + 1, xs[0] : xs[-1] + 1]
+        room, by_mass = (min(ink_box, height), min(ink_box, width)), True
+    scale = min(room[0] / grey.shape[0], room[1] / grey.shape[1])
+    rows, columns = (max(1, round(side * scale)) for side in grey.shape)
+    method = Image.Resampling.BOX if scale < 1 else Image.Resampling.BILINEAR
+    small = np.asarray(Image.fromarray(grey).resize((columns, rows), method)).clip(0, 255)
+    top, left = (height - rows) // 2, (width - columns) // 2
+    if by_mass:
+        small = small * (255 / small.max())  # shrinking fades a thin line
+        y, x = (np.average(places, weights=small) for places in np.indices(small.shape))
+        top = min(max(round(height / 2 - y), 0), height - rows)
+        left = min(max(round(width / 2 - x), 0), width - columns)
+    return np.pad(small, ((top, height - rows - top), (left, width - columns - left)))
 
 
 def _grey(image: Image.Image) -> NDArray[np.float32]:

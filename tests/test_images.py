@@ -34,6 +34,19 @@ def test_png_as_people_save_it(tmp_path, case):
     np.testing.assert_allclose(read_images(tmp_path / "a.png", SHAPE), DIGIT.reshape(1, -1), atol=1)
 
 
+def test_a_drawing_is_framed_like_mnist_wherever_it_is(tmp_path):
+    for name, zoom, top, left in [("1.png", 3, 0, 200), ("2.png", 8, 70, 10)]:
+        page = np.full((300, 400), 255, np.uint8)
+        page[top : top + 28 * zoom, left : left + 28 * zoom] -= DIGIT.repeat(zoom, 0).repeat(zoom, 1)
+        Image.fromarray(page).save(tmp_path / name)
+    Image.fromarray(DIGIT).save(tmp_path / "3.png")
+    small, large, exact = read_images(tmp_path, SHAPE, ink_box=20).reshape(3, *SHAPE)
+    assert np.abs(small - large).mean() < 3
+    assert large.any(axis=1).sum() == 20
+    np.testing.assert_allclose([np.average(at, weights=large) for at in np.indices(SHAPE)], 14, atol=0.5)
+    np.testing.assert_array_equal(exact, DIGIT)
+
+
 def test_folder_is_read_in_natural_order_and_scaled(tmp_path):
     for name, level in [("10.png", 255), ("2.PNG", 51)]:
         Image.fromarray((DIGIT > 0) * np.uint8(level)).save(tmp_path / name)

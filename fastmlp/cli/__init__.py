@@ -1,5 +1,6 @@
 """The `fastmlp` command. docs/cli.md describes it."""
 
+import functools
 import io
 import os
 import sys
@@ -21,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from .commands import run
 
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(f"fastmlp: warning: {message}")
+            once = functools.cache(note)  # a table may be read twice
+            warnings.showwarning = lambda message, *_, **__: once(f"fastmlp: warning: {message}")
             run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:

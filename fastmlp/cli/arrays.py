@@ -10,11 +10,11 @@ import numpy as np
 from .. import datasets, images
 from ..data import Array
 from ..model import MLP
+from ..tabular.writing import Columns
 from . import scores
 from .arguments import TABLE_FLAGS, refuse_flags
 from .console import Report, count
 
-Columns = list[tuple[str, Any]]
 _TABLE_NAME = re.compile(r"\.(csv|tsv|txt|parquet)(\.gz)?$", re.IGNORECASE)
 
 
@@ -44,7 +44,8 @@ def _read(model: MLP, args: Namespace) -> tuple[Any, Array | None, Columns]:
         return *datasets.load(name, root)[2:], []
     pictures = images.png_files(source)
     if shape is not None:
-        pixels = images.read_images(source, tuple(shape), model.metadata.get("max_pixel", 255))
+        settings = {name: model.metadata[name] for name in ("max_pixel", "ink_box") if name in model.metadata}
+        pixels = images.read_images(source, tuple(shape), **settings)
         return pixels, None, [("file", [file.name for file in pictures])] if pictures else []
     if pictures:
         raise ValueError(

@@ -10,7 +10,8 @@ from typing import Any
 import fastmlp
 
 from .. import datasets, files
-from . import arrays, plots
+from ..tabular.writing import Columns, write_csv
+from . import plots
 from .arguments import IMAGE_FLAGS, TABLE_FLAGS, refuse_flags
 from .console import Report
 
@@ -64,8 +65,12 @@ def _train(args: Namespace, report: Report) -> None:
 def _serve(args: Namespace, report: Report) -> None:
     model = fastmlp.load(args.model)
     model.threads = args.threads
-    handler: Any = arrays
-    if not isinstance(model, fastmlp.MLP):
+    handler: Any
+    if isinstance(model, fastmlp.MLP):
+        from . import arrays
+
+        handler = arrays
+    else:
         from . import tables
 
         if args.dataset is not None or Path(args.source).is_dir():
@@ -78,14 +83,9 @@ def _serve(args: Namespace, report: Report) -> None:
         _write(handler.predict(model, args), args.out)
 
 
-def _write(columns: list[tuple[str, Any]], path: str | None) -> None:
-    import pandas as pd
-
-    from ..tabular.writing import write_csv
-
-    frame = pd.concat([pd.Series(values, name=name) for name, values in columns], axis=1)
+def _write(columns: Columns, path: str | None) -> None:
     if path is None:
-        write_csv(frame, sys.stdout)
+        write_csv(columns, sys.stdout)
     else:
-        write_csv(frame, text := io.StringIO())
+        write_csv(columns, text := io.StringIO())
         files.replace_file(path, text.getvalue().encode())

@@ -99,6 +99,7 @@ def train(args: Namespace, report: Report) -> None:
         "dataset": name,
         "image_shape": list(shape),
         "max_pixel": max_pixel,
+        "ink_box": datasets.INK_BOX.get(name),
         "classes": list(classes),
     }
     data = X, _, X_test, y_test = _load(args, recipe)

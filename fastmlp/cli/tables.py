@@ -10,10 +10,9 @@ from ..data import Array
 from ..tabular import values
 from ..tabular.reading import find_column, read_table
 from ..tabular.values import Kind
+from ..tabular.writing import Columns
 from . import scores, targets
 from .console import Report, count
-
-Columns = list[tuple[str, Any]]
 
 
 def read(args: Namespace, header: bool = True, **settings: Any) -> pd.DataFrame:

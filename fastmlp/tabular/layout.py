@@ -19,6 +19,7 @@ class Layout(NamedTuple):
     names: list[str]  # "" for a column without one
     skip: int  # lines above the first data row
     sample: list[list[str]]  # the first data rows
+    typed: list[int]  # the columns that hold numbers or dates
 
 
 def find_layout(lines: list[str], header: bool, expected: Collection[str]) -> Layout:
@@ -27,7 +28,7 @@ def find_layout(lines: list[str], header: bool, expected: Collection[str]) -> La
     if declared:
         lines = ["\n", *lines[1:]]
     separator = declared[1] if declared else max("\t;|,", key=lambda mark: _fit(lines, mark))
-    rows, ends = _split(lines, separator)
+    rows, ends = split_rows(lines, separator)
     filled = [row for row in rows if any(row)]
     if not filled:
         raise ValueError("the file is empty")
@@ -61,7 +62,7 @@ def find_layout(lines: list[str], header: bool, expected: Collection[str]) -> La
         ]
         start = next((i for i in top if i not in titles or (len(rows[i]) > 1 and 0 not in typed)), top[0])
         width = max(len(rows[start]), _usual_width(filled)[0])
-        return Layout(separator, [""] * width, ends[start - 1] if start else 0, rows[start:])
+        return Layout(separator, [""] * width, ends[start - 1] if start else 0, rows[start:], typed)
 
     full = [i for i in top if all(at(rows[i], [column for column in used if column] or used))]
     wide = [i for i in top if i in full or 2 * sum(map(bool, rows[i])) > len(used)]
@@ -78,7 +79,7 @@ def find_layout(lines: list[str], header: bool, expected: Collection[str]) -> La
             f"the row under the column names ({separator.join(below[0])[:60]}) looks like units or a second "
             "header: keep one row of names"
         )
-    return Layout(separator, names, ends[start], below)
+    return Layout(separator, names, ends[start], below, typed)
 
 
 def _is_header(
@@ -102,7 +103,7 @@ def _is_header(
     return (counts[0] == 0 or counts[0] >= 1900) and counts == list(range(counts[0], counts[0] + len(counts)))
 
 
-def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+def split_rows(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
     """Rows of trimmed cells, and the line on which each ends."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, ends = [], []
@@ -128,7 +129,7 @@ def _usual_columns(marks: list[list[bool]]) -> list[int]:
 
 def _fit(lines: list[str], separator: str) -> float:
     """How well `separator` makes a table of `lines`: rows of one width, the first without numbers."""
-    rows = [row for row in _split(lines, separator)[0] if any(row)]
+    rows = [row for row in split_rows(lines, separator)[0] if any(row)]
     split = [row for row in rows if len(row) > 1]
     if not split or (2 * len(split) < len(rows) and len(rows[-1]) == 1):
         return 0.5 if separator == "," else 0

@@ -1,6 +1,5 @@
 """Read CSV, TSV and Parquet files into data frames with typed columns."""
 
-import contextlib
 import gzip
 import io
 import itertools
@@ -9,7 +8,7 @@ import re
 import unicodedata
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +17,16 @@ import pandas as pd
 
 from fastmlp.idx import GZIP_MAGIC
 from fastmlp.optional import require
-from fastmlp.tabular import values
+from fastmlp.tabular import footers, values
 from fastmlp.tabular.layout import MAX_COLUMNS, Layout, find_layout
-from fastmlp.tabular.values import Kind
+from fastmlp.tabular.values import Cells, Kind
 
 MAX_BYTES = 2**30
 MAX_CELLS = 250_000_000
 _SAMPLE_LINES = 200
 _MAX_TYPOS = 5
 _FEW_LABELS = 20
+_MISSING = ["NaN", *(spell(word) for word in values.MISSING_WORDS for spell in (str, str.upper, str.title))]
 
 
 def read_table(
@@ -43,8 +43,8 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a CSV or TSV file (gzipped or not) or a Parquet file, with one row for each data row, in order.
 
-    The limits are 1 GiB unpacked, 20,000 columns and 250 million cells. Titles, blank rows and a last row
-    of totals are not data. With `header=False` the columns are named "1", "2", ..., or by the list in
+    The limits are 1 GiB unpacked, 20,000 columns and 250 million cells. Titles, blank rows, and totals or
+    notes at the end are not data. With `header=False` the columns are named "1", "2", ..., or by the list in
     `names` that has a name for each.
 
     `target` names the column of labels, which are kept as they are spelled. `kinds` fixes how columns are
@@ -69,14 +69,19 @@ def read_table(
         spelling = {_match(frame.columns, name): name for name in kinds or {}}
         frame = frame.rename(columns={old: new for old, new in spelling.items() if new not in frame})
         label = None if target is None else find_column(frame, target)
-        found = {name: (kinds or {}).get(name) or _kind(frame[name], name == label, infer) for name in frame}
-        written = [name for name in frame if isinstance(frame[name].dtype, pd.CategoricalDtype)]
-        points = [values.decimal_shown(frame[name]) for name in written if found[name] == "number"]
-        orders = [values.dayfirst_shown(frame[name]) for name in written if found[name] == "date"]
+        written = {name: Cells(column) for name, column in frame.items() if column.dtype.kind not in "biufM"}
+        columns = dict(frame.items()) | written
+        found = {
+            name: (kinds or {}).get(name) or _kind(column, name == label, infer)
+            for name, column in columns.items()
+        }
+        points = [values.decimal_shown(written[name]) for name in written if found[name] == "number"]
+        orders = [values.dayfirst_shown(written[name]) for name in written if found[name] == "date"]
         decimal = _settle(decimal, [point, *points], infer)
         dayfirst = _settle(dayfirst, orders, infer)
         table = pd.DataFrame(
-            {name: values.convert(frame[name], found[name], decimal or usual, dayfirst) for name in frame}
+            {name: values.convert(columns[name], found[name], decimal or usual, dayfirst) for name in frame},
+            copy=False,
         )
     except ValueError as error:
         ambiguous = isinstance(error, values.AmbiguousValueError)
@@ -116,13 +121,13 @@ def _settle(given: Any, shown: Iterable[Any], given_wins: bool) -> Any:
     return seen.pop() if len(seen) == 1 and (given is None or not given_wins) else given
 
 
-def _kind(column: pd.Series, is_target: bool, infer: bool) -> Kind:
+def _kind(column: pd.Series | Cells, is_target: bool, infer: bool) -> Kind:
     if not infer:
         return "text"
-    if is_target and pd.api.types.is_bool_dtype(column):
+    if is_target and isinstance(column, pd.Series) and pd.api.types.is_bool_dtype(column):
         return "text"
     kind = values.infer_kind(column, _MAX_TYPOS)
-    if is_target and isinstance(column.dtype, pd.CategoricalDtype) and column.nunique() <= _FEW_LABELS:
+    if is_target and isinstance(column, Cells) and len(column.words) <= _FEW_LABELS:
         # A few labels are numbers only if nothing is lost: "None", "5 stars" and 1.1 beside 1.10 are names.
         labels = values.to_text(column).dropna().drop_duplicates()
         labels = labels[~labels.str.lower().isin(values.MISSING_WORDS - {"none", "unknown"})]
@@ -160,12 +165,6 @@ def _check_size(rows: int, columns: int) -> None:
         )
 
 
-def _compact(column: pd.Series) -> pd.Series:
-    """Hash a text column once, so that each later look at its distinct values is cheap."""
-    codes, distinct = pd.factorize(column)
-    return pd.Series(pd.Categorical.from_codes(codes, distinct), name=column.name)
-
-
 def _read_parquet(data: bytes) -> pd.DataFrame:
     parquet = require("pyarrow.parquet", "parquet")
     try:
@@ -173,12 +172,11 @@ def _read_parquet(data: bytes) -> pd.DataFrame:
         _check_size(file.metadata.num_rows, file.metadata.num_columns)
         frame = pd.read_parquet(io.BytesIO(data))
         frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
-        for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
-            frame[name] = _compact(frame[name])
-    except TypeError as error:
-        raise ValueError("a column holds lists or records: each cell must be a single value") from error
     except OSError as error:
         raise ValueError(f"the Parquet file is damaged ({error})") from error
+    for field in file.schema_arrow:
+        if field.type.num_fields:
+            raise ValueError(f"the column {field.name!r} holds lists or records, not single values")
     return frame
 
 
@@ -214,6 +212,7 @@ def _read_text(
         layout = layout._replace(names=_choose_names(layout, choices))
     _check_size(stream.getvalue().count(b"\n"), len(layout.names))
     start = len("".join(lines[: layout.skip]).encode())
+    stream = io.BytesIO(footers.without_notes(stream.getvalue(), start, layout))
     names = _column_names(layout.names, target)
     wanted = {_match(names, name): kind for name, kind in kinds.items()}
 
@@ -223,8 +222,10 @@ def _read_text(
     if target is not None and (label := _match(names, target)) is not None:
         at = names.get_loc(label)
         plain -= {at} if len({tuple(row[at : at + 1]) for row in layout.sample}) <= 2 * _FEW_LABELS else set()
-    frame = _parse(stream, start, layout, plain, point)
-    if mixed := {i for i in plain if frame[i].dtype.kind not in "if"}:
+    worded = _worded_columns(layout) - plain
+    frame = _parse(stream, start, layout, plain, point, worded)
+    mixed = {i for i in plain if frame[i].dtype.kind not in "if"}
+    if mixed or any(pd.api.types.infer_dtype(frame[i]) != "string" for i in worded):
         frame = _parse(stream, start, layout, plain - mixed, point)
     blank = frame.isna().all(axis=1) & (len(names) > 1)
     if blank.any() and plain - mixed:  # a row of "NA" is data, and a row of nothing is not
@@ -240,7 +241,7 @@ def _read_text(
     keep = [i for i in range(len(names)) if i not in unused or (not header and i < len(names) - 1)]
     frame = frame[keep].set_axis(names[keep], axis=1)
     usual = None if layout.separator == "," else ""
-    return _without_totals(frame), point if plain - mixed else None, usual
+    return footers.without_totals(frame), point if plain - mixed else None, usual
 
 
 def _choose_names(layout: Layout, choices: Sequence[Sequence[str]]) -> list[str]:
@@ -284,34 +285,43 @@ def _plain_columns(layout: Layout, decimal: str | None) -> tuple[set[int], str |
     return fits["."] & fits[","], None
 
 
+def _worded_columns(layout: Layout) -> set[int]:
+    """The columns that start with what pandas cannot take for numbers. It is faster at finding that out
+    than at being told; but it decides for each block of rows, so the caller checks the result."""
+    worded = re.compile(r"(?![-+]?(inf|nan|true|false)).*([^-+.,\de]|\d-\d)", re.IGNORECASE)
+    columns = enumerate(itertools.zip_longest(*layout.sample[:20], fillvalue=""))
+    return {i for i, cells in columns if all(map(worded.match, filter(None, cells))) and any(cells)}
+
+
 def _parse(
-    stream: io.BytesIO, start: int, layout: Layout, plain: set[int], point: str | None
+    stream: io.BytesIO,
+    start: int,
+    layout: Layout,
+    plain: set[int],
+    point: str | None,
+    worded: Set[int] = frozenset(),
 ) -> pd.DataFrame:
     # One spare column takes a trailing separator, and shows the rows that have too many cells.
     columns = range(max(map(len, [layout.names, *layout.sample])) + 1)
     _check_size(0, len(columns) - 1)
-    missing = [spell(word) for word in values.MISSING_WORDS for spell in (str, str.upper, str.title)] + [
-        "NaN"
-    ]
     stream.seek(start)
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            frame = pd.read_csv(
+            return pd.read_csv(
                 stream,
                 sep=layout.separator,
                 names=columns,
                 index_col=False,
                 skipinitialspace=True,
-                dtype={i: str for i in columns if i not in plain},
+                dtype={i: str for i in columns if i not in plain and i not in worded},
                 keep_default_na=False,
-                na_values={i: missing if i in plain else [""] for i in columns},
+                na_values={i: _MISSING if i in plain else [""] for i in columns},
                 decimal=point or "\x01",  # with no mark, any fraction makes its column text
             )
     except pd.errors.ParserError as error:
         if line := re.search(r"fields in line (\d+)", str(error)):
             raise ValueError(f"line {int(line[1]) + layout.skip} {_too_many(layout)}") from error
         raise ValueError(f"a quotation mark is not closed, or the table is damaged ({error})") from error
-    return pd.DataFrame({i: frame[i] if i in plain else _compact(frame[i]) for i in columns})
 
 
 def _too_many(layout: Layout) -> str:
@@ -319,15 +329,3 @@ def _too_many(layout: Layout) -> str:
         f"has more cells than the table's {len(layout.names)} columns: "
         f"put quotation marks around a value that holds {layout.separator!r}"
     )
-
-
-def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
-    """Drop a last row that starts with "Total" and holds the sum of a column."""
-    first = [cell for name in frame if pd.notna(cell := frame[name].iloc[-1])][:1] if len(frame) > 2 else []
-    if any(re.fullmatch(r"(grand )?(totals?|sum):?", str(cell).strip().lower()) for cell in first):
-        for name, mark in itertools.product(frame, ".,"):
-            with contextlib.suppress(ValueError):
-                numbers = values.to_numbers(frame[name], mark)
-                if numbers.iloc[-1] and np.isclose(numbers.iloc[:-1].sum(), numbers.iloc[-1], rtol=1e-3):
-                    return frame.iloc[:-1]
-    return frame

@@ -4,12 +4,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
+
+from fastmlp.data import Array
 
 Kind = Literal["number", "date", "text"]
 
@@ -41,81 +43,141 @@ class AmbiguousValueError(ValueError):
     """A value such as 1,234 or 01/02/2024 has two readings, and nothing says which is meant."""
 
 
-def to_text(column: pd.Series) -> pd.Series:
+class Cells:
+    """A column's distinct values as text, and what has been worked out about them so far.
+
+    The functions below take one in place of a series, to share that work.
+    """
+
+    def __init__(self, column: pd.Series) -> None:
+        self.column = column
+        self.codes, distinct = pd.factorize(column)  # each row's position among the words; -1 where missing
+        if isinstance(distinct, pd.CategoricalIndex):
+            distinct = distinct.categories.take(distinct.codes)
+        spelled = distinct if distinct.inferred_type == "string" else [_spell(value) for value in distinct]
+        # Arrow's strings compile a pattern at each use, which only many words repay.
+        self.words = pd.Series(spelled, dtype=str if len(spelled) > 1000 else object).str.strip()
+
+    @cached_property
+    def present(self) -> pd.Series:
+        """The words not missing, in lower case, with full-width digits and no-break spaces made plain."""
+        text = _normalize(self.words, "NFKC").str.lower()
+        return _only(text, ~text.isin(MISSING_WORDS))
+
+    @cached_property
+    def bare(self) -> tuple[pd.Series, pd.Series]:
+        return _bare_numbers(self.present)
+
+    @cached_property
+    def fits(self) -> dict[str, pd.Series]:
+        """For each decimal mark, which of the present words are numbers with it."""
+        return {point: self.bare[0].str.fullmatch(pattern) for point, pattern in _NUMBER.items()}
+
+    @cached_property
+    def dates(self) -> pd.Series:
+        """The present words that are spelled as dates, with their years in full."""
+        return _full_years(_only(self.present, self.present.str.fullmatch(_DATE)))
+
+    @cached_property
+    def day_and_month(self) -> tuple[pd.Series, pd.Series]:
+        """The first two numbers of the dates that end in a year."""
+        text = _only(self.dates, self.dates.str.match(_DAY_AND_MONTH))
+        first, second = (
+            text.str.replace(_DAY_AND_MONTH + ".*", n, regex=True).astype(int) for n in (r"\1", r"\2")
+        )
+        return first, second
+
+    def strays(self, kind: Kind) -> int:
+        """How many of the present words are not numbers, or not dates."""
+        fitting = len(self.dates) if kind == "date" else (self.fits["."] | self.fits[","]).sum()
+        return int(len(self.present) - fitting)
+
+    def expand(self, distinct: pd.Series) -> pd.Series:
+        """From a value for each word, or for some, to one for each row."""
+        return _expand(distinct, self.codes, self.column)
+
+    def place(self, at: int) -> str:
+        row = np.argmax(self.codes == at) + 1
+        return f"column {self.column.name!r}, data row {row}: {self.words[at][:60]!r}"
+
+
+def _cells(column: pd.Series | Cells) -> Cells:
+    return column if isinstance(column, Cells) else Cells(column)
+
+
+def to_text(column: pd.Series | Cells) -> pd.Series:
     """Text without surrounding space. Only an empty cell and `?` are missing; the float 7.0 is "7"."""
-    codes, words = _distinct(column)
-    words = _normalize(words, "NFC").str.replace("\u00a0", " ")
-    return _expand(words.mask(words.isin(["", "?"])), codes, column)
+    cells = _cells(column)
+    words = _replace(_normalize(cells.words, "NFC"), "\u00a0", " ")
+    return cells.expand(_only(words, ~words.isin(["", "?"])).astype(str))
 
 
-def to_numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
+def to_numbers(column: pd.Series | Cells, decimal: str | None = None) -> pd.Series:
     """Numbers, NaN where missing. Reads 1,234.5, 1.234,5, $5, (5), 5- and `5 kg`; 5% is 0.05.
 
     `decimal` settles a column that reads both ways. Without it 1.234 has a decimal point, and 1,234 raises
     `AmbiguousValueError`, as 1.234 does if `decimal` is "". Any other text raises `ValueError`.
     """
-    if pd.api.types.is_numeric_dtype(column):
+    if isinstance(column, pd.Series) and pd.api.types.is_numeric_dtype(column):
         return column if column.dtype == np.int64 else column.astype(np.float64)
-    codes, words = _distinct(column)
-    bare, percent = _bare_numbers(_present(words))
-    fits = {point: bare.str.fullmatch(pattern) for point, pattern in _NUMBER.items()}
+    cells = _cells(column)
+    (bare, percent), fits = cells.bare, cells.fits
     point = max((decimal or ".", ".", ","), key=lambda point: fits[point].sum())
     if not fits[point].all():
-        at = fits[point].idxmin()
         raise ValueError(
-            f"{_cell(column, codes, words, at)} is not a number like the rest: correct or empty it"
+            f"{cells.place(fits[point].idxmin())} is not a number like the rest: correct or empty it"
         )
     if not decimal and fits["."].all() and fits[","].all():
         unsure = bare.str.contains("," if decimal is None else "[.,]")
         if unsure.any():
             raise AmbiguousValueError(
-                f"{_cell(column, codes, words, unsure.idxmax())} may have a decimal mark or a thousands "
-                "separator: name the decimal mark with `--decimal .` or `--decimal ,` (`decimal=` in Python)"
+                f"{cells.place(unsure.idxmax())} may have a decimal mark or a thousands separator: "
+                "name the decimal mark with `--decimal .` or `--decimal ,` (`decimal=` in Python)"
             )
-    plain = bare.str.replace(f"[{',' if point == '.' else '.'}{_SPACERS}]", "", regex=True).str.replace(
-        ",", "."
-    )
+    plain = _replace(bare, f"[{_SPACERS}]", "").str.replace("," if point == "." else ".", "")
+    plain = _replace(plain, ",", ".")
     whole = not percent.any() and plain.str.fullmatch(r"-?[0-9]{1,18}").all()
     numbers = plain.astype(np.int64 if whole else np.float64)
-    return _expand(numbers if whole else numbers / np.where(percent, 100, 1), codes, column)
+    return cells.expand(numbers if whole else numbers / np.where(percent, 100, 1))
 
 
-def to_dates(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
+def to_dates(column: pd.Series | Cells, dayfirst: bool | None = None) -> pd.Series:
     """Naive timestamps, NaT where missing; those with an offset become UTC.
 
     `dayfirst` settles a column in which every date reads both ways, which else raises `AmbiguousValueError`.
     """
-    if pd.api.types.is_datetime64_any_dtype(column):
+    if isinstance(column, pd.Series) and pd.api.types.is_datetime64_any_dtype(column):
         return pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us")
-    codes, words = _distinct(column)
-    text = _present(words)
-    text = _full_years(text[text.str.fullmatch(_DATE)])
-    first, second = _day_and_month(text)
-    shown = _order_shown(text)
+    cells = _cells(column)
+    (first, second), shown = cells.day_and_month, dayfirst_shown(cells)
     dayfirst = shown if shown is not None else dayfirst
     if dayfirst is None and (first != second).any():
         raise AmbiguousValueError(
-            f"{_cell(column, codes, words, (first != second).idxmax())} may have the day or the month first: "
+            f"{cells.place((first != second).idxmax())} may have the day or the month first: "
             "say which with `--dayfirst` or `--no-dayfirst` (`dayfirst=` in Python)"
         )
-    text = text.str.replace(_DAY_AND_MONTH, r"\3-\2-\1" if dayfirst else r"\3-\1-\2", regex=True)
-    text = text.str.replace(", ", " ").str.replace(" ?utc", "z", regex=True).str.upper()
-    dates = pd.Series(pd.NaT, index=_present(words).index, dtype="datetime64[us]")
-    worded = text[text.str.contains("[A-Z]{2}")]  # a month's name, AM or PM
-    usual = guess_datetime_format(worded.iloc[0]) if len(worded) else None
-    for spellings, form in ((text, "ISO8601"), (worded, usual or "mixed"), (worded, "mixed")):
-        rest = spellings[dates[spellings.index].isna()]
-        dates[rest.index] = to_dates(pd.to_datetime(rest, format=form, errors="coerce", utc=True))
+    text = _replace(cells.dates, _DAY_AND_MONTH, r"\3-\2-\1" if dayfirst else r"\3-\1-\2")
+    worded = text.iloc[:0]
+    if text.str.contains("[a-z,]").any():
+        text = _replace(_replace(text, ", ", " "), " ?utc", "z").str.upper()
+        worded = _only(text, text.str.contains("[A-Z]{2}"))  # a month's name, AM or PM
+
+    def parse(spellings: pd.Series, form: str) -> pd.Series:
+        return to_dates(pd.to_datetime(spellings, format=form, errors="coerce", utc=True, cache=False))
+
+    dates = parse(text, "ISO8601").reindex(cells.present.index)
+    for form in (guess_datetime_format(worded.iloc[0]) or "mixed", "mixed") if len(worded) else ():
+        rest = worded[dates[worded.index].isna()]
+        dates[rest.index] = parse(rest, form)
     if dates.isna().any():
-        at = dates.isna().idxmax()
         raise ValueError(
-            f"{_cell(column, codes, words, at)} is not a date like the rest: correct or empty it"
+            f"{cells.place(dates.isna().idxmax())} is not a date like the rest: correct or empty it"
         )
-    return _expand(dates, codes, column)
+    return cells.expand(dates)
 
 
 def convert(
-    column: pd.Series, kind: Kind, decimal: str | None = None, dayfirst: bool | None = None
+    column: pd.Series | Cells, kind: Kind, decimal: str | None = None, dayfirst: bool | None = None
 ) -> pd.Series:
     """`column` as the given kind, with its index and name."""
     if kind == "number":
@@ -124,28 +186,29 @@ def convert(
         return to_dates(column, dayfirst)
     if kind == "text":
         return to_text(column)
-    raise ValueError(f"the kind of column {column.name!r} must be 'number', 'date' or 'text', not {kind!r}")
+    raise ValueError(f"the kind of a column must be 'number', 'date' or 'text', not {kind!r}")
 
 
-def infer_kind(column: pd.Series, typos: int = 0) -> Kind:
+def infer_kind(column: pd.Series | Cells, typos: int = 0) -> Kind:
     """What `column` holds. Codes such as 007 are text.
 
     A column of many numbers or dates keeps its kind despite `typos` other values, which `convert` then names.
     """
-    if pd.api.types.is_datetime64_any_dtype(column):
+    series = column.column if isinstance(column, Cells) else column
+    if pd.api.types.is_datetime64_any_dtype(series):
         return "date"
-    if pd.api.types.is_numeric_dtype(column):
+    if pd.api.types.is_numeric_dtype(series):
         return "number"
+    head = Cells(series.iloc[:200])  # the first rows rule out most text cheaply
     kinds: list[Kind] = ["number", "date"]
-    for part, least in ((column.iloc[:200], typos), (column, 0)):  # the first rows rule out most text cheaply
-        text = _present(_distinct(part)[1])
-        strays = {kind: (~looks_like(text, kind)).sum() for kind in kinds}
-        kinds = [kind for kind in kinds if strays[kind] <= max(least, min(typos, len(text) // 10))]
-        if not kinds:
-            return "text"
-    if text.empty or (kinds[0] == "number" and text.str.fullmatch(r"0[0-9]+|[0-9]{19,}").any()):
+    if not (kinds := [kind for kind in kinds if head.strays(kind) <= typos]):
         return "text"
-    return kinds[0]
+    cells = head if len(series) <= 200 else _cells(column)
+    allowed = min(typos, len(cells.present) // 10)
+    kind = next((kind for kind in kinds if cells.strays(kind) <= allowed), "text")
+    if cells.present.empty or (kind == "number" and cells.present.str.fullmatch(r"0[0-9]+|[0-9]{19,}").any()):
+        return "text"
+    return kind
 
 
 def looks_like(text: pd.Series, kind: Kind) -> pd.Series:
@@ -155,16 +218,20 @@ def looks_like(text: pd.Series, kind: Kind) -> pd.Series:
     return _bare_numbers(text)[0].str.fullmatch(f"(?:{_NUMBER['.']})|(?:{_NUMBER[',']})")
 
 
-def decimal_shown(column: pd.Series) -> str | None:
+def decimal_shown(column: pd.Series | Cells) -> str | None:
     """The decimal mark that a text column of numbers must have, if only one fits."""
-    bare = _bare_numbers(_present(_distinct(column)[1]))[0]
-    fitting = [point for point, pattern in _NUMBER.items() if bare.str.fullmatch(pattern).all()]
+    fitting = [point for point, fit in _cells(column).fits.items() if fit.all()]
     return fitting[0] if len(fitting) == 1 else None
 
 
-def dayfirst_shown(column: pd.Series) -> bool | None:
+def dayfirst_shown(column: pd.Series | Cells) -> bool | None:
     """Whether a text column of dates has the day first, if its values tell."""
-    return _order_shown(_full_years(_present(_distinct(column)[1])))
+    cells = _cells(column)
+    first, second = cells.day_and_month
+    if (first > 12).any() or (second > 12).any():
+        return bool((first > 12).sum() >= (second > 12).sum())
+    dotted = len(first) and cells.dates.str.match(r"\d\d?\.\d\d?\.").any()
+    return True if dotted else None  # 01.02.2024 is day first everywhere
 
 
 def match_labels(values: Iterable[Any], classes: Iterable[Any]) -> pd.Series:
@@ -192,47 +259,39 @@ def _spell(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value).strip()
 
 
-def _distinct(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
-    """The distinct values as trimmed strings, and each row's position among them (-1 where missing)."""
-    codes, distinct = pd.factorize(column)
-    if isinstance(distinct, pd.CategoricalIndex):
-        distinct = distinct.categories.take(distinct.codes)
-    if distinct.inferred_type == "string":
-        return codes, pd.Series(distinct, dtype=str).str.strip()
-    return codes, pd.Series([_spell(value) for value in distinct], dtype=str)
-
-
 def _normalize(words: pd.Series, form: str) -> pd.Series:
     return words.str.normalize(form) if words.str.contains(r"[^ -~]").any() else words
 
 
-def _expand(distinct: pd.Series, codes: NDArray[np.intp], column: pd.Series) -> pd.Series:
+def _only(text: pd.Series, wanted: pd.Series) -> pd.Series:
+    return text if wanted.all() else text[wanted]
+
+
+def _replace(text: pd.Series, pattern: str, new: str) -> pd.Series:
+    """Searching is several times as fast as replacing, and mostly finds nothing."""
+    found = text.str.match(f"(?s:.*)(?:{pattern})").any()  # `contains` would warn of the pattern's groups
+    return text.str.replace(pattern, new, regex=True) if found else text
+
+
+def _expand(distinct: pd.Series, codes: Array, column: pd.Series) -> pd.Series:
     return distinct.reindex(codes).set_axis(column.index).rename(column.name)
-
-
-def _cell(column: pd.Series, codes: NDArray[np.intp], words: pd.Series, at: int) -> str:
-    return f"column {column.name!r}, data row {np.argmax(codes == at) + 1}: {words[at][:60]!r}"
-
-
-def _present(words: pd.Series) -> pd.Series:
-    """The values not missing, in lower case, with full-width digits and no-break spaces made plain."""
-    text = _normalize(words, "NFKC").str.lower()
-    return text[~text.isin(MISSING_WORDS)]
 
 
 def _bare_numbers(text: pd.Series) -> tuple[pd.Series, pd.Series]:
     """Drop the column's currency or unit and put each sign in front. Also, which are percentages."""
-    if not text.str.contains(r"[^0-9.,]").any():
-        return text, pd.Series(False, index=text.index)
-    if (unit := re.search(_UNIT, text.iloc[0])) and text.str.endswith(unit[0]).all():
+    if len(text) and (unit := re.search(_UNIT, text.iloc[0])) and text.str.endswith(unit[0]).all():
         text = text.str.removesuffix(unit[0])
-    priced = text[text.str.contains(_CURRENCY)]
-    if len(priced):
-        symbol = re.escape(re.findall(_CURRENCY, priced.iloc[0])[0])
-        text = text.str.replace(f"^([-+(\u2212]?){symbol} ?| ?{symbol}$", r"\1", regex=True)
-    text = text.str.replace("\u2212", "-").str.replace(r"^\((.+)\)$", r"-\1", regex=True)
-    text = text.str.replace(r"^(.+)-$", r"-\1", regex=True)
-    return text.str.replace(" ?%$", "", regex=True), text.str.endswith("%")
+    if (priced := text.str.contains(_CURRENCY)).any():
+        symbol = re.findall(_CURRENCY, text.iloc[priced.argmax()])[0]
+        if text.str.startswith(symbol).all():
+            text = text.str.slice(1).str.lstrip(" ")
+        else:
+            text = _replace(text, f"^([-+(\u2212]?)[{symbol}] ?| ?[{symbol}]$", r"\1")
+    if not text.str.contains("[\u2212(%]|-$").any():
+        return text, pd.Series(False, index=text.index)
+    text = _replace(_replace(text, "\u2212", "-"), r"^\((.+)\)$", r"-\1")
+    text = _replace(text, r"^(.+)-$", r"-\1")
+    return _replace(text, " ?%$", ""), text.str.endswith("%")
 
 
 def _full_years(text: pd.Series) -> pd.Series:
@@ -243,19 +302,3 @@ def _full_years(text: pd.Series) -> pd.Series:
         short = rf"^(\d\d?[-/.]\d\d?)([-/.])({years})\b"
         text = text.str.replace(short, rf"\1\2:{century}\3", regex=True)
     return text.str.replace(r"([-/.]):", r"\1", regex=True)
-
-
-def _day_and_month(text: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """The first two numbers of the dates that end in a year."""
-    text = text[text.str.match(_DAY_AND_MONTH)]
-    first, second = (
-        text.str.replace(_DAY_AND_MONTH + ".*", n, regex=True).astype(int) for n in (r"\1", r"\2")
-    )
-    return first, second
-
-
-def _order_shown(text: pd.Series) -> bool | None:
-    first, second = _day_and_month(text)
-    if (first > 12).any() or (second > 12).any():
-        return bool((first > 12).sum() >= (second > 12).sum())
-    return True if text.str.match(r"\d\d?\.\d\d?\.").any() else None  # 01.02.2024 is day first everywhere

@@ -1,22 +1,34 @@
 """Write predictions as CSV that is safe to open in a spreadsheet."""
 
+import csv
 import re
-from typing import TextIO
+from collections.abc import Sequence
+from typing import Any, TextIO
 
-import pandas as pd
+import numpy as np
+
+Columns = list[tuple[str, Any]]  # each with its name; names may repeat
 
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_BLOCK_ROWS = 10_000
 
 
-def write_csv(frame: pd.DataFrame, file: TextIO) -> None:
-    """Write `frame` without its index. Text that a spreadsheet would run (=1+1) gets a leading `'`."""
-    safe = frame.rename(columns=_as_text)
-    for position, dtype in enumerate(frame.dtypes):
-        if not pd.api.types.is_numeric_dtype(dtype):
-            column = frame.iloc[:, position].astype(object)
-            safe.isetitem(position, column.map({cell: _as_text(cell) for cell in column.unique()}))
-    safe.to_csv(file, index=False, lineterminator="\n")
+def write_csv(columns: Columns, file: TextIO) -> None:
+    """Write a header and the rows. Text that a spreadsheet would run (=1+1) gets a leading `'`."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(_as_text(name) for name, _ in columns)
+    arrays = [np.asarray(values) for _, values in columns]
+    for start in range(0, len(arrays[0]), _BLOCK_ROWS):
+        writer.writerows(zip(*(_cells(array[start : start + _BLOCK_ROWS]) for array in arrays), strict=True))
+
+
+def _cells(values: Any) -> Sequence[object]:
+    if values.dtype.kind in "biuf":
+        return list(values.astype(str).tolist())  # a float32 gets only the digits that it needs
+    cells = values.tolist()
+    safe = {cell: _as_text(cell) for cell in set(cells) if cell == cell}
+    return list(map(safe.get, cells))  # NaN becomes None, an empty cell
 
 
 def _as_text(cell: object) -> object:

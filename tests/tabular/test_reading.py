@@ -34,7 +34,6 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "trailing separators": HEAD + BODY.replace("\n", ",\n"),
     "empty margin": "".join(f",{line},\n" for line in CLEAN.splitlines()),
-    "totals": CLEAN + "Total,1242,-0.75,\n",
     "money": CLEAN.replace("1200", '"1,200"').replace("1.5", "$1.50").replace("-2.25", "($2.25)"),
     "gzip": gzip.compress(CLEAN.encode()),
 }
@@ -53,6 +52,48 @@ def read(tmp_path):
 @pytest.mark.parametrize("case", SAVED)
 def test_files_as_people_save_them(read, case):
     pd.testing.assert_frame_equal(read(SAVED[case]), pd.DataFrame(EXPECTED), check_dtype=False)
+
+
+FOOTERS = {
+    "total": "Total,1242,-0.75,\n",
+    "total and average": "\nTOTAL (3 towns),1242,,\nAverage,414,-0.38,\n",
+    "bare sums": ",1242,-0.75,\n",
+    "source": "Source: town halls, 2024\n",
+    "padded note": "* provisional,,,\n",
+    "notes after a gap": ",,,\nAll figures are rounded,,,\nand may not add up,,,\n",
+    "row count": "(3 rows)\n\n",
+    "total, then a note": "Summe,1242,,\nPrinted by the office",
+}
+
+
+@pytest.mark.parametrize("case", FOOTERS)
+def test_footers_are_left_out_with_a_warning(read, case):
+    with pytest.warns(UserWarning, match="left out"):
+        frame = read(CLEAN + FOOTERS[case])
+    pd.testing.assert_frame_equal(frame, pd.DataFrame(EXPECTED), check_dtype=False)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        (CLEAN + "Rome,,,\n", 4),
+        (CLEAN + "Total,5,1,\n", 4),
+        (CLEAN + ",1242,8,\n", 4),
+        (CLEAN + "Note: closed,5,1,2024-01-01\n", 4),
+        ('n,m,text\n1,2,a\n3,4,"b\nSource: c"\n', 2),
+        ("text,label\ngood,a\nbad,b\nNote: fine,\n", 3),
+        ("text\ngood\nSource: me\n", 2),
+        ("grade,n\naverage,2\npoor,1\ngood,3\naverage,2\n", 4),
+    ],
+)
+def test_rows_that_resemble_footers_are_data(read, content, rows):
+    assert len(read(content)) == rows
+
+
+def test_codes_keep_their_spelling_far_below_words(read):
+    frame = read("code,n\n" + "A1,1\n" * 50 + "007,2\n" * 600_000)  # pandas reads this in several blocks
+    assert frame["code"].value_counts().to_dict() == {"007": 600_000, "A1": 50}
 
 
 def test_parquet_and_other_encodings(read):
@@ -77,6 +118,7 @@ REFUSED = {
     "day or month": ("a,b\n01/02/2024,x\n", "'a'.*'01/02/2024'.*dayfirst="),
     "cp1252": (CLEAN.encode("cp1252"), "encoding="),
     "workbook": (b"PK\x03\x04", "save the table as CSV"),
+    "nested parquet": (pd.DataFrame({"a": [[1, 2]]}).to_parquet(), "'a' holds lists"),
     "cut gzip": (SAVED["gzip"][:-9], "truncated"),
 }
 
@@ -158,5 +200,5 @@ def test_public_tables(shared_data, file, shape, numbers, missing):
 
 def test_written_text_stays_text():
     file = io.StringIO()
-    write_csv(pd.DataFrame({"=y": ["=1+1", "-1", "-a", "a,b", None], "n": [-1.5, 2, 3, 4, 5]}), file)
+    write_csv([("=y", pd.Series(["=1+1", "-1", "-a", "a,b", None])), ("n", [-1.5, 2, 3, 4, 5])], file)
     assert file.getvalue() == "'=y,n\n'=1+1,-1.5\n-1,2.0\n'-a,3.0\n\"a,b\",4.0\n,5.0\n"

@@ -1,0 +1,91 @@
+"""What people write under a table: notes and totals. Each one that is left out gets a warning."""
+
+import contextlib
+import itertools
+import re
+import statistics
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from fastmlp.tabular import values
+from fastmlp.tabular.layout import Layout, split_rows
+
+_MAX_NOTE_LINES, _MAX_TOTALS = 30, 4
+_REMARK = re.compile(r"[#*]|[^\W\d][\w ]{0,30}: |(source|notes?|generated|exported|printed|end of)\b")
+_ROW_COUNT = re.compile(r"\(?[\d,.]+ (rows?|records?)\b")
+_SUM = re.compile(r"(grand )?(total[es]?|total général|sum|summe|gesamt|suma|totaal|合计|合計)( .*|:.*)?")
+_MEAN = re.compile(r"(average|avg|mean|mittelwert|moyenne):?")
+
+
+def without_notes(data: bytes, start: int, layout: Layout) -> bytes:
+    """Cut off last lines such as "Source: ..." or "(60 rows)". The data rows begin at byte `start`."""
+    usual = statistics.median_high([sum(map(bool, row)) for row in layout.sample] or [0])
+    cut = end = len(data.rstrip(b"\n"))
+    note, top = "", end
+    for _ in range(_MAX_NOTE_LINES * (usual > 1)):
+        begin = data.rfind(b"\n", start, end) + 1
+        line = data[begin:end].decode() if begin else ""
+        if not begin or line.count('"') % 2:  # the first row, or the end of a cell of several lines
+            break
+        row = next(iter(split_rows([line], layout.separator)[0]), [])
+        filled, first = sum(map(bool, row)), "".join(row[:1]).lower()
+        remark = usual > 2 and bool(_REMARK.match(first))
+        if not filled:
+            cut = top if usual > 2 else cut
+        elif _ROW_COUNT.match(first) and filled == 1:
+            cut, top, note = begin, begin, line
+        elif not first or first in values.MISSING_WORDS or re.match(r"\W{0,2}\d", first):
+            break
+        elif filled == 1 or (remark and len(row) < usual):
+            top, note = begin, line
+            # A lone cell in a full-width row may be a row whose other values are missing.
+            cut = begin if len(row) == 1 or remark or 0 in layout.typed else cut
+        else:
+            break
+        end = begin - 1
+    if not note or not (dropped := data[cut:].strip(b"\n")):
+        return data
+    shown = dropped.decode().partition("\n")[0].rstrip(layout.separator)[:60]
+    warnings.warn(f"left out the notes under the table, from {shown!r} on", stacklevel=1)
+    return data[:cut]
+
+
+def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    """Drop last rows such as "Total" or "Average", if they do sum up the rows above them."""
+    measures: list[str] = []
+    while len(measures) < min(_MAX_TOTALS, len(frame) - 2) and (one := _measure(frame, -1 - len(measures))):
+        measures.append(one)
+    for count in range(len(measures), 0, -1):
+        body = frame.iloc[:-count]
+        if all(_sums_up(body, frame.iloc[-1 - i], measures[i]) for i in range(count)):
+            what = "row, which sums" if count == 1 else f"{count} rows, which sum"
+            warnings.warn(f"left out the last {what} up the others", stacklevel=1)
+            return body
+    return frame
+
+
+def _measure(frame: pd.DataFrame, position: int) -> str | None:
+    """What a row claims to be: "sum", "mean", or "bare" if it lacks the first column and holds no word."""
+    row = frame.iloc[position]
+    cells = [str(cell).strip().lower() for cell in row.dropna()]
+    if cells and (_SUM.fullmatch(cells[0]) or _MEAN.fullmatch(cells[0])):
+        above = frame[row.first_valid_index()].iloc[:position]
+        return None if above.eq(row.dropna().iloc[0]).any() else "mean" if _MEAN.match(cells[0]) else "sum"
+    bare = len(cells) > 1 and pd.isna(row.iloc[0]) and not re.search(r"[^\W\d]", "".join(cells))
+    return "bare" if bare else None
+
+
+def _sums_up(body: pd.DataFrame, row: pd.Series, measure: str) -> bool:
+    def agrees(name: str) -> bool:
+        for mark in ".,":
+            with contextlib.suppress(ValueError):
+                stated = values.to_numbers(pd.Series([row[name]]), mark).iloc[0]
+                column = values.to_numbers(body[name], mark)
+                found, slack = (column.mean(), 1e-2) if measure == "mean" else (column.sum(), 1e-3)
+                if stated and stated != column.max() and np.isclose(found, stated, rtol=slack, atol=0):
+                    return True
+        return False
+
+    return (all if measure == "bare" else any)(map(agrees, itertools.islice(row.dropna().index, 100)))

@@ -1,0 +1,158 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastmlp
+
+_rng = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "id": [f"{i:04}" for i in range(150)],
+        "town": _rng.choice(["Nîmes", "Oslo", "São Paulo"], 150),
+        "size": _rng.uniform(0, 3000, 150).round(2),
+        "day": pd.Timestamp("2024") + pd.to_timedelta(_rng.integers(0, 300, 150), "D"),
+    }
+)
+FRAME["label"] = np.where(FRAME["size"] > 1800, "=1+1", "small")
+CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
+EUROPEAN = FRAME.to_csv(index=False, lineterminator="\r\n", sep=";", decimal=",", date_format="%d.%m.%Y")
+SAVED = {
+    "excel": ("\ufeffSales 2024;;;;\r\n\r\n" + EUROPEAN + ";;;;\r\n").encode(),
+    "tabs": CLEAN.replace(",", "\t").encode(),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "parquet": FRAME.to_parquet(),
+    "other order, no target": FRAME[["day", "size", "town"]].rename(columns=str.upper).to_csv().encode(),
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content):
+        (path := tmp_path / "table.csv").write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def trained(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("table")
+    (table := folder / "table.csv").write_bytes((CLEAN + "9999,Oslo,5,2024-01-01,\n").encode())
+    flags = "--out", folder / "model", "--plot", folder / "plot.svg", "--json"
+    return folder / "model", run("train", table, "--target", "Label", *flags)
+
+
+def test_train_says_what_it_did(trained):
+    path, result = trained
+    facts = result.facts
+    assert (facts["task"], facts["train_rows"], facts["test_rows"]) == ("classification", 120, 30)
+    assert facts["test_accuracy"] >= 0.85 > facts["baseline_accuracy"]
+    assert facts["rows_without_target"] == 1 and "Left out 1 row with no target" in result.err
+    assert [facts["columns"][name].split()[0] for name in ("town", "size", "day")] == [
+        *("category", "number", "date")
+    ]
+    assert "classification, as it holds text" in result.err and "always 'small'" in result.err
+    assert "<svg" in (path.parent / "plot.svg").read_text(encoding="utf-8")
+
+
+def test_predict_keeps_the_order_and_keeps_text_as_text(run, trained, write, tmp_path):
+    result = run("predict", trained[0], write(CLEAN), "--keep", "id")
+    assert result.column("id") == FRAME["id"].tolist()
+    assert result.column() == [
+        label.replace("=", "'=") for label in fastmlp.load(trained[0]).predict(FRAME.drop(columns="label"))
+    ]
+    assert set(result.column()) == {"'=1+1", "small"}
+    assert not run("predict", trained[0], write(CLEAN), "--keep", "id", "--out", tmp_path / "out.csv").out
+    assert (tmp_path / "out.csv").read_text() == result.out
+
+
+@pytest.mark.parametrize("case", SAVED)
+def test_files_as_people_save_them(run, trained, write, case):
+    clean = run("predict", trained[0], write(CLEAN), "--probabilities").out
+    assert run("predict", trained[0], write(SAVED[case]), "--probabilities").out == clean
+
+
+@pytest.mark.parametrize(
+    ("row", "flag"),
+    [
+        ("Nîmes;1790;2024-02-01".encode("cp1252"), "--encoding cp1252"),
+        ("Nîmes;1790;01/02/2024".encode(), "--dayfirst"),
+        ("Nîmes;1790;02/01/2024".encode(), "--no-dayfirst"),
+    ],
+)
+def test_the_flag_that_a_message_names_settles_it(run, trained, write, row, flag):
+    command = "predict", trained[0], "--probabilities"
+    clean = run(*command, write("town,size,day\nNîmes,1790,2024-02-01\n")).out
+    run(*command, path := write(b"town;size;day\n" + row), fails=flag)
+    assert run(*command, path, *flag.split()).out == clean
+
+
+def test_flags_come_before_the_conventions_of_training(run, trained, write):
+    command = "predict", trained[0], "--probabilities"
+    clean = run(*command, write("town,size,day\nOslo,1790,2024-02-01\n")).out
+    assert run(*command, write("town;size;day\nOslo;1.790;2024-02-01\n"), "--decimal", ",").out == clean
+    assert run(*command, write("7,Oslo,1790,2024-02-01\n"), "--no-header").out == clean
+
+
+def test_a_footer_is_reported_once(run, trained, write):
+    result = run("predict", trained[0], write(CLEAN + "Source: a survey\n"), "--keep", "id")
+    assert len(result.column()) == 150 and result.err.count("left out the notes") == 1
+
+
+def test_evaluate(run, trained, write):
+    right = fastmlp.load(trained[0]).predict(FRAME.drop(columns="label")) == FRAME["label"]
+    extra = "1,Oslo,5,2024-01-01,\n2,Oslo,5,2024-01-01,tiny\n"
+    facts = run("evaluate", trained[0], write(CLEAN.replace("small", "Small.") + extra), "--json").facts
+    assert facts["test_accuracy"] == pytest.approx(right.sum() / 151)
+    assert (facts["rows_without_target"], facts["rows_with_unknown_label"]) == (1, 1)
+
+
+def test_regression_without_a_header(run, write, tmp_path):
+    path, model = (
+        write(FRAME[["town", "size"]].assign(y=FRAME["size"] * 2).to_csv(None, header=False, index=False)),
+        tmp_path / "m",
+    )
+    run("train", path, "--target", 3, fails="--no-header")
+    facts = run("train", path, "--no-header", "--out", model, "--json").facts
+    assert facts["task"] == "regression" and facts["test_rmse"] < facts["baseline_rmse"] / 4
+    errors = np.array(run("predict", model, path).column(), float) - FRAME["size"] * 2
+    assert run("evaluate", model, path, "--json").facts["test_rmse"] == pytest.approx(
+        np.mean(errors**2) ** 0.5
+    )
+
+
+def test_task_overrides_the_decision(run, write):
+    path = write(FRAME[["size"]].assign(stars=(FRAME["size"] // 1000).astype(int)).to_csv(index=False))
+    assert run("train", path, "--target", "stars", "--json").facts["classes"] == [0, 1, 2]
+    assert "test_rmse" in run("train", path, "--target", "stars", "--task", "regression", "--json").facts
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "--target; the columns are 'id', 'town'"),
+        ("--target lable", "the columns are 'id', 'town', 'size', 'day', 'label'"),
+        ("--target id", "like an id"),
+        ("--target day", "holds dates"),
+        ("--target town --task regression", "is not a number"),
+        ("--target label --epochs 3", "--epochs does not apply"),
+    ],
+)
+def test_mistakes_in_training(run, write, flags, message):
+    run("train", write(CLEAN), *flags.split(), fails=message)
+
+
+def test_mistakes_in_serving(run, trained, write):
+    run("predict", trained[0], write("town,day\nOslo,2024-01-01\n"), fails="lacks the model's columns 'size'")
+    run("predict", trained[0], "digits", fails="is not a table")
+    run("predict", write(CLEAN), trained[0], fails="not a fastmlp model")
+    run(
+        "evaluate",
+        trained[0],
+        write(CLEAN.replace("label", "other")),
+        fails="no single column is named 'label'",
+    )
