@@ -32,6 +32,11 @@ def floor_of(layer: Layer) -> float:
 
 
 @inline
+def makes_zeros(worker: Worker, layer: Layer) -> bool:
+    return layer.activation == RELU or (worker.training != 0 and layer.dropout > 0)
+
+
+@inline
 def has_own_pass(worker: Worker, layer: Layer) -> bool:
     return (layer.activation != IDENTITY and layer.activation != RELU) or (
         worker.training != 0 and layer.dropout > 0

@@ -2,13 +2,13 @@
 
 import math
 
-from .activations import activation_forward, floor_of, has_own_pass
+from .activations import activation_forward, floor_of, has_own_pass, makes_zeros
 from .batchnorm import batchnorm_fold, batchnorm_forward
 from .jit import inline, kernel
-from .layout import FOLDED, Layer, Worker
-from .matmul import multiply, strip_width
+from .layout import FOLDED, Worker
+from .matmul import DENSE, LISTED, choose_mode, multiply, strip_width
 from .memory import at, lanes_of, load, store
-from .sparse import list_row
+from .sparse import list_row, point_at_lists
 from .vector import Pointer, fma, maximum
 
 
@@ -26,38 +26,51 @@ def multiply_offset(worker: Worker, offset: Pointer, first: int, last: int) -> N
     product.b, product.depth = layer.weight, layer.inputs
     set_epilogue(worker, worker.ones, worker.zeros, -math.inf)
     while first < last:
-        width = strip_width(last - first, False)
-        multiply(product, 0, 1, first, width, False)
+        width = strip_width(last - first, DENSE)
+        multiply(product, 0, 1, first, width, DENSE)
         first += width
 
 
 @inline
-def _restore_offset(
-    worker: Worker, start: int, stop: int, panel: int, scales: Pointer, shifts: Pointer, floor: float
+def _finish(
+    worker: Worker,
+    start: int,
+    stop: int,
+    panel: int,
+    offset: bool,
+    scales: Pointer,
+    shifts: Pointer,
+    floor: float,
 ) -> None:
-    """Add each row's level of the offset to the bare product, then apply the epilogue."""
+    """The epilogue of a bare product, after adding back each row's level of the offset."""
     z, level = at(worker.product.c, 0, panel), worker.batch.level
     lanes = lanes_of(z)
-    offset = load(worker.offset_product + panel * lanes)
+    unit = load(worker.offset_product + panel * lanes)
     scale, shift = load(scales + panel * lanes), load(shifts + panel * lanes)
     for row in range(start, stop):
-        store(
-            z + row * lanes, maximum(fma(fma(offset, level[row], load(z + row * lanes)), scale, shift), floor)
-        )
+        total = fma(unit, level[row], load(z + row * lanes)) if offset else load(z + row * lanes)
+        store(z + row * lanes, maximum(fma(total, scale, shift), floor))
 
 
 @inline
-def _choose_input(worker: Worker, below: Layer, index: int) -> bool:
-    """Point the product at the layer's input. Returns whether that is a list of non-zeros."""
-    if index == 1 and worker.sparse:
-        worker.product.lists = worker.batch.row_lists
-        return True
-    if worker.rows == 1:  # reading the weights is all the cost of one row, so skip what it can
-        list_row(below, 0, 0.0, worker.one_row, 0)
-        worker.product.lists = worker.one_row
-        return True
+def is_listed(worker: Worker, index: int) -> bool:
+    """Whether a layer's input is a list. Reading the weights is all the cost of one row, so it skips what it can."""
+    return worker.rows == 1 or (index == 1 and worker.csr != 0)
+
+
+@inline
+def _choose_input(worker: Worker, index: int, start: int, stop: int, panels: int) -> int:
+    """Point the product at the layer's input, and return the mode to multiply in."""
+    below = worker.batch.layers[index - 1]
+    if is_listed(worker, index):
+        if index > 1 or not worker.csr:
+            list_row(worker, index - 1)
+        point_at_lists(worker, index - 1)
+        return LISTED
     worker.product.a = below.output
-    return False
+    if index > 1 and not makes_zeros(worker, below):
+        return DENSE
+    return choose_mode(below.output, start, stop, below.units, below.units, panels)
 
 
 @kernel
@@ -76,15 +89,15 @@ def dense_forward(worker: Worker, index: int, start: int, stop: int, first: int,
         set_epilogue(worker, worker.ones, worker.zeros, -math.inf)
     else:
         set_epilogue(worker, scale, shift, floor)
-    sparse = _choose_input(worker, worker.batch.layers[index - 1], index)
+    mode = _choose_input(worker, index, start, stop, last - first)
     product.b, product.depth = layer.weight, layer.inputs
     product.c = layer.normalized if normalize else layer.output
     while first < last:
-        width = strip_width(last - first, sparse)
-        multiply(product, start, stop, first, width, sparse)
+        width = strip_width(last - first, mode)
+        multiply(product, start, stop, first, width, mode)
         for panel in range(first, first + width):
-            if offset:
-                _restore_offset(worker, start, stop, panel, scale, shift, floor)
+            if offset or (mode != DENSE and not normalize):
+                _finish(worker, start, stop, panel, offset, scale, shift, floor)
             if normalize:
                 batchnorm_forward(worker, layer, panel)
             if has_own_pass(worker, layer):

@@ -28,31 +28,24 @@ def stage_rows(source: Source, first: int, rows: int, columns: int, target: Poin
     kind, center, scale, shift = source.kind, source.center, source.scale, source.shift
     lanes, probe = lanes_of(target), zero(target)
     whole, line_bytes = columns // lanes, lanes * (1 if kind == UINT8 else 4 if kind == FLOAT32 else 8)
-    lookahead = min(AHEAD_BYTES // (columns * line_bytes // lanes + PANEL_BYTES), 16) + 1
+    lookahead = min(AHEAD_BYTES // (columns * line_bytes // lanes + PANEL_BYTES), 24) + 1
+    data, row_bytes, last, left = source.data, source.row_bytes, source.rows - 1, columns - whole * lanes
     for row in range(rows):
-        values = source.data + sample_at(source, first + row) * source.row_bytes
-        ahead = (
-            source.data + sample_at(source, min(first + row + lookahead, source.rows - 1)) * source.row_bytes
-        )
+        values = data + sample_at(source, first + row) * row_bytes
+        ahead = data + sample_at(source, min(first + row + lookahead, last)) * row_bytes
         for panel in range(whole):
             prefetch(ahead + panel * line_bytes)
-            x = fma(
-                read_values(kind, values, panel * lanes, lanes, probe) - load(center + panel * lanes),
-                scale,
-                shift,
-            )
+            x = read_values(kind, values, panel * lanes, lanes, probe) - load(center + panel * lanes)
+            x = fma(x, scale, shift)
             store(target + (panel * stride + row * lanes), x)
-            probe += x * 0.0  # NaN unless x is finite
+            probe += x - x  # NaN unless x is finite
         prefetch(ahead + whole * line_bytes)
-        left = columns - whole * lanes
         if left:
-            x = fma(
-                read_values(kind, values, whole * lanes, left, probe) - load(center + whole * lanes),
-                scale,
-                shift,
-            )
+            prefetch(ahead + (whole + 1) * line_bytes)  # a masked load waits even for lines that it ignores
+            x = read_values(kind, values, whole * lanes, left, probe) - load(center + whole * lanes)
+            x = fma(x, scale, shift)
             store(target + (whole * stride + row * lanes), where(iota(x) < left, x, 0.0))
-            probe += x * 0.0
+            probe += x - x
     return bool(first_lane(sum_lanes(probe)) == 0.0)
 
 

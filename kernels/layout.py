@@ -81,6 +81,7 @@ class Product(Record):
     lists: Lists  # stands for `a` in the sparse tiles
     b: Matrix
     c: Matrix
+    first: int
     depth: int
     scale: Reals
     shift: Reals
@@ -126,13 +127,13 @@ class Batch(Record):
 
     layers: Annotated[Any, Layer]
     depth: int
-    row_lists: Lists  # the sparse input by row
-    column_lists: Lists  # and by column
+    row_lists: Lists  # of CSR input
     level: Reals  # input row = level * offset row + what is staged
     row_loss: Reals  # a row's loss is row_loss + log(row_total)
     row_total: Reals
     row_hit: Reals
     row_weight: Reals
+    row_label: Indices
 
 
 @record
@@ -148,7 +149,6 @@ class Source(Record):
     center: Reals
     scale: float
     shift: float
-    sparse: bool  # most staged values are zero
     offset: Reals  # the row that staging took out of every row, or null
 
 
@@ -164,6 +164,19 @@ class Rule(Record):
     beta1: float
     beta2: float
     eps: float
+    penalty: float  # the reported loss gains penalty * parameter^2
+
+
+@record
+class Backlog(Record):
+    """A thread's first-layer updates that are put off; see `deferred`."""
+
+    rules: Annotated[Any, Rule]  # of the steps in this window
+    steps: int  # of the window that are over
+    applied: Ints  # for each input, how many of those its weights have had
+    columns: Lists  # the batch's entries, for each input
+    present: Ints  # the inputs that have any
+    count: int  # of those
 
 
 @record
@@ -195,6 +208,7 @@ class Job(Record):
     seed: int
     shards: int  # 0: the threads share one batch. Else each runs blocks of whole shards
     block_rows: int
+    window: int  # the steps for which the first layer's updates may be put off, or 0
     shard_stride: int  # from a parameter to its gradient in shard 0
     shard_size: int
     totals: Doubles  # loss and hits, a cache line for each shard
@@ -221,15 +235,15 @@ class Worker(Record):
     norm: int
     training: bool
     backward: bool
-    sparse: bool
+    csr: bool
     offset: bool
     loss_scale: float
-    penalty_scale: float
     weight_rule: Rule
     bias_rule: Rule
     norm_rule: Rule
     product: Product
-    one_row: Lists
+    one_row: Lists  # for a batch of one row, each layer's non-zero inputs
+    backlog: Backlog
     ones: Reals
     zeros: Reals
     scale: Reals

@@ -6,77 +6,34 @@ from .inputs import sample_at
 from .jit import inline, kernel
 from .layout import ABSOLUTE, BINARY, CROSS_ENTROPY, HUBER, POISSON, QUANTILE, SQUARED, Layer, Loss, Worker
 from .maths import exp, log
-from .memory import at, is_set, lanes_of, load, load_first, store, zero
-from .vector import (
-    Pointer,
-    Vector,
-    absolute,
-    first_lane,
-    first_true,
-    iota,
-    max_lanes,
-    maximum,
-    minimum,
-    splat,
-    sum_lanes,
-    where,
-)
+from .memory import at, is_set, lanes_of, load, load_first, prefetch, store, zero
+from .softmax import exponentiate, find_tops
+from .vector import Pointer, Vector, absolute, first_lane, iota, maximum, minimum, splat, sum_lanes, where
 
 
 @inline
-def _logits(layer: Layer, row: int, panel: int) -> Vector:
-    """A row's outputs in one panel, with minus infinity in the padding."""
-    z = load(at(layer.output, row, panel))
-    return where(iota(z) < layer.units - panel * lanes_of(layer.output.data), z, -math.inf)
-
-
-@inline
-def row_max(layer: Layer, row: int) -> Vector:
-    top = _logits(layer, row, 0)
-    for panel in range(1, layer.panels):
-        top = maximum(top, _logits(layer, row, panel))
-    return max_lanes(top)
-
-
-@inline
-def row_argmax(layer: Layer, row: int, top: Vector) -> int:
-    """The first column that holds `top`."""
-    lanes = lanes_of(layer.output.data)
-    for panel in range(layer.panels):
-        lane = first_true(_logits(layer, row, panel) == top)
-        if lane < lanes:
-            return int(panel * lanes + lane)
-    return 0
-
-
-@inline
-def row_exp(layer: Layer, row: int, top: Vector, target: Pointer, stride: int) -> Vector:
-    """Write exp(z - top) to `target`, a panel every `stride` values, and return the row's sum."""
-    total = zero(target)
-    for panel in range(layer.panels):
-        e = exp(_logits(layer, row, panel) - top)
-        store(target + panel * stride, e)
-        total += e
-    return sum_lanes(total)
-
-
-@inline
-def _cross_entropy(worker: Worker, layer: Layer, row: int, label: int, scale: float) -> None:
+def _cross_entropy(worker: Worker, layer: Layer, start: int, stop: int) -> None:
     """loss = log(sum(exp(z))) - target . z and grad = softmax(z) - target, for a smoothed one-hot target."""
-    batch, smoothing = worker.batch, worker.job.loss.smoothing
-    grad, stride = at(layer.grad, row, 0), layer.grad.panel_stride
-    lanes, top = lanes_of(grad), row_max(layer, row)
-    total = row_exp(layer, row, top, grad, stride)
-    inverse, spread, shortfall = 1.0 / total, smoothing / layer.units, zero(grad)
-    for panel in range(layer.panels):
-        column = iota(top) + panel * lanes
-        target = where(column == label, splat(1.0 - smoothing + spread, top), spread)
-        target = where(column < layer.units, target, 0.0)
-        shortfall += target * (top - load(at(layer.output, row, panel)))
-        store(grad + panel * stride, (load(grad + panel * stride) * inverse - target) * scale)
-    batch.row_total[row] = first_lane(total)
-    batch.row_loss[row] = first_lane(sum_lanes(shortfall))
-    batch.row_hit[row] = row_argmax(layer, row, top) == label
+    job, batch = worker.job, worker.batch
+    losses, totals, hits, weights = batch.row_loss, batch.row_total, batch.row_hit, batch.row_weight
+    find_tops(layer, start, stop, losses, hits)
+    exponentiate(layer, start, stop, losses, layer.grad, totals)
+    output, grad, stride, lanes = layer.output.data, layer.grad.data, layer.grad.panel_stride, lanes_of(hits)
+    units, panels, smoothing, loss_scale = layer.units, layer.panels, job.loss.smoothing, worker.loss_scale
+    labels, spread = batch.row_label, splat(smoothing / units, zero(grad))
+    for row in range(start, stop):
+        label, scale, mean = labels[row], weights[row] * loss_scale, 0.0
+        z, g, share = output + row * lanes, grad + row * lanes, scale / totals[row]
+        for panel in range(panels):
+            column = iota(spread) + panel * lanes
+            target = where(column == label, spread + (1.0 - smoothing), where(column < units, spread, 0.0))
+            store(g + panel * stride, load(g + panel * stride) * share - target * scale)
+            if smoothing:
+                mean += first_lane(
+                    sum_lanes(where(column < units, losses[row] - load(z + panel * stride), 0.0))
+                )
+        shortfall = losses[row] - z[label // lanes * stride + label % lanes]
+        losses[row], hits[row] = (1.0 - smoothing) * shortfall + first_lane(spread) * mean, hits[row] == label
 
 
 @inline
@@ -110,14 +67,18 @@ def loss_rows(worker: Worker, start: int, stop: int) -> None:
     job, batch = worker.job, worker.batch
     layer = batch.layers[batch.depth]
     lanes, units = lanes_of(layer.bias), layer.units
-    for row in range(start, stop):
+    for row in range(start, stop):  # a loop of its own, so that the cache misses overlap
         sample = sample_at(job.source, worker.first + row)
-        weight = float(job.weights[sample]) if is_set(job.weights) else 1.0
-        batch.row_weight[row] = weight
-        scale = weight * worker.loss_scale
+        batch.row_weight[row] = job.weights[sample] if is_set(job.weights) else 1.0
         if job.loss.kind == CROSS_ENTROPY:
-            _cross_entropy(worker, layer, row, job.labels[sample], scale)
-            continue
+            batch.row_label[row] = job.labels[sample]
+        else:
+            prefetch(job.targets + sample * units)
+    if job.loss.kind == CROSS_ENTROPY:
+        _cross_entropy(worker, layer, start, stop)
+        return
+    for row in range(start, stop):
+        sample, scale = sample_at(job.source, worker.first + row), batch.row_weight[row] * worker.loss_scale
         total, hits = zero(layer.bias), zero(layer.bias)
         for panel in range(layer.panels):
             left = units - panel * lanes

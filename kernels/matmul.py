@@ -1,25 +1,55 @@
-"""Matrix products over a strip of panels, cut into the tiles that `tile` generates."""
+"""Matrix products over a strip of panels, cut into the tiles that `tile` generates.
+
+A product is DENSE, or skips the zeros of `a`: MASKED finds them as it goes, LISTED is given the rest.
+All three give the same bits, so each thread is free to choose the fastest.
+"""
 
 from . import tile
 from .jit import inline, kernel
-from .layout import Product
+from .layout import Matrix, Product
+from .memory import at, lanes_of, load, zero
 from .target import TILES
+from .tile import SPAN
+from .vector import first_lane, splat, sum_lanes, where
 
-HEIGHTS, WIDTH, LIST_WIDTH = TILES.heights, TILES.width, TILES.list_width
+DENSE, MASKED, LISTED = range(3)
+HEIGHTS, WIDTH, SPARSE_WIDTH, IN_FLIGHT = TILES.heights, TILES.width, TILES.sparse_width, TILES.in_flight
+SAMPLE_LINES = 24
 
-_rows_affine = tile.generate(tile.ROWS, tile.AFFINE)
-_columns_axpy = tile.generate(tile.COLUMNS, tile.AXPY)
-_list_affine = tile.generate(tile.LIST, tile.AFFINE)
-_list_axpy = tile.generate(tile.LIST, tile.AXPY)
+_rows = tile.generate(tile.ROWS, tile.AFFINE)
+_columns = tile.generate(tile.COLUMNS, tile.AXPY)
+_row_mask = tile.generate(tile.ROW_MASK, tile.AXPY)
+_column_mask = tile.generate(tile.COLUMN_MASK, tile.AXPY)
+_list = tile.generate(tile.LIST, tile.AXPY)
+_scatter = tile.generate(tile.LIST, tile.SCATTER)
 
 
 @inline
-def strip_width(panels: int, sparse: bool) -> int:
+def strip_width(panels: int, mode: int) -> int:
     """The width of the next strip, when `panels` are left to cut into the fewest, most even strips."""
-    widest = LIST_WIDTH if sparse else WIDTH
+    widest = WIDTH if mode == DENSE else SPARSE_WIDTH
     if panels > 2 * widest:
         return widest
     return panels if panels <= widest else (panels + 1) >> 1
+
+
+@kernel
+def choose_mode(a: Matrix, start: int, stop: int, columns: int, depth: int, panels: int) -> int:
+    """DENSE or MASKED for a product `panels` wide, from the share of zeros in a sample of `a[start:stop]`."""
+    lanes = lanes_of(a.data)
+    if panels < 2 or depth < 16 or columns < lanes:
+        return DENSE
+    zeros = zero(a.data)
+    for i in range(SAMPLE_LINES):
+        row, panel = (
+            start + ((i * 40503 & 0xFFFF) * (stop - start) >> 16),
+            i * (columns // lanes) // SAMPLE_LINES,
+        )
+        zeros += where(load(at(a, row, panel)) == 0.0, splat(1.0, zeros), 0.0)
+    density, width = 1 - first_lane(sum_lanes(zeros)) / (SAMPLE_LINES * lanes), strip_width(panels, MASKED)
+    # In the time that a dense tile takes over one value and panel: a cost for each non-zero, and for each mask.
+    cost = density * (max(width, IN_FLIGHT) + 1.5) + (6 * IN_FLIGHT + 3 * width) / min(depth, SPAN)
+    return MASKED if cost < width else DENSE
 
 
 @inline
@@ -33,26 +63,44 @@ def _tiles(rows: int) -> tuple[int, int]:
 
 
 @kernel
-def multiply(product: Product, start: int, stop: int, panel: int, width: int, sparse: bool) -> None:
-    """c[start:stop, strip] = max((a @ b) * scale + shift, floor)"""
-    if sparse:
-        _list_affine(product, start, stop - start, panel, 1, width)
+def multiply(product: Product, start: int, stop: int, panel: int, width: int, mode: int) -> None:
+    """c[start:stop, strip] = a @ b. Only a DENSE product goes on to max(c * scale + shift, floor)."""
+    product.alpha, product.keep, depth = 1.0, 0.0, product.depth
+    if mode == LISTED:
+        _list(product, start, stop - start, panel, 1, width)
+    elif mode == MASKED:
+        for first in range(0, depth, SPAN):
+            product.first, product.depth = first, min(first + SPAN, depth)
+            _row_mask(product, start, stop - start, panel, 1, width)
+    else:
+        while start < stop:
+            height, count = _tiles(stop - start)
+            _rows(product, start, count, panel, height, width)
+            start += height * count
+
+
+@kernel
+def multiply_transposed(product: Product, start: int, stop: int, panel: int, width: int, mode: int) -> None:
+    """c[start:stop, strip] = alpha * (a.T @ b) + keep * c, where `start` begins a panel of a.
+
+    A MASKED product deeper than SPAN needs alpha = 1 and keep = 0.
+    """
+    lanes, depth = lanes_of(product.c.data), product.depth
+    if mode == MASKED:
+        for first in range(0, depth, SPAN):
+            product.first, product.depth = first, min(first + SPAN, depth)
+            _column_mask(product, start, stop - start, panel, 1, width)
         return
     while start < stop:
-        height, count = _tiles(stop - start)
-        _rows_affine(product, start, count, panel, height, width)
+        height, count = _tiles(min(stop - start, lanes - (start & (lanes - 1))))
+        _columns(product, start, count, panel, height, width)
         start += height * count
 
 
 @kernel
-def multiply_transposed(
-    product: Product, start: int, stop: int, panel: int, width: int, sparse: bool
-) -> None:
-    """c[start:stop, strip] = alpha * (a.T @ b) + keep * c, for rows within one panel of a."""
-    if sparse:
-        _list_axpy(product, start, stop - start, panel, 1, width)
-        return
-    while start < stop:
-        height, count = _tiles(stop - start)
-        _columns_axpy(product, start, count, panel, height, width)
-        start += height * count
+def scatter(product: Product, rows: int, first: int, last: int) -> None:
+    """b[:, first:last] += alpha * a.T @ c for a listed `a`, touching only the listed rows of b."""
+    while first < last:
+        width = strip_width(last - first, LISTED)
+        _scatter(product, 0, rows, first, 1, width)
+        first += width

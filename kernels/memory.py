@@ -78,13 +78,17 @@ def _get_field(context: Any, builder: Any, record: RecordType, base: Any, name: 
     return builder.load(field_pointer(builder, base, offset, context.get_value_type(record.field(name))))
 
 
+def _contents(builder: Any, record: Any, size: int) -> Any:
+    return field_pointer(builder, record, 0, ir.ArrayType(I64, size // 8))
+
+
 @lower_setattr_generic(RecordType)
 def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
     (record, given), (base, value) = signature.args, values
     field = getattr(record.record, name)
     value = context.cast(builder, value, given, record.field(name))
     if record.embeds(name):  # a copy
-        value = builder.load(field_pointer(builder, value, 0, ir.ArrayType(I64, field.size // 8)))
+        value = builder.load(_contents(builder, value, field.size))
     builder.store(value, field_pointer(builder, base, field.offset, value.type))
 
 
@@ -102,6 +106,7 @@ for _add in operator.add, operator.iadd:
 declare(operator.getitem, _if_pointer(lambda pointer: pointer.dtype))
 declare(operator.setitem, _if_pointer(lambda pointer: types.none))
 declare(operator.getitem, lambda record, index: record if isinstance(record, RecordType) else None)
+declare(operator.setitem, lambda record, index, value: types.none if isinstance(record, RecordType) else None)
 
 
 @lower_builtin(operator.getitem, PointerType, types.Integer)
@@ -120,6 +125,13 @@ def _set_item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 def _get_record(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     size = I64(ctypes.sizeof(signature.args[0].record))
     return _step(builder, values[0], builder.mul(values[1], size))
+
+
+@lower_builtin(operator.setitem, RecordType, types.Integer, RecordType)
+def _set_record(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    size, target = ctypes.sizeof(signature.args[0].record), _get_record(context, builder, signature, values)
+    builder.store(builder.load(_contents(builder, values[2], size)), _contents(builder, target, size))
+    return context.get_dummy_value()
 
 
 @unbox(RecordType)

@@ -37,7 +37,7 @@ def apply(rule: Rule, parameters: Pointer, step: int, gradients: Pointer, count:
 
 
 @inline
-def set_rules(worker: Worker, job: Job, step: int) -> None:
+def set_rules(worker: Worker, job: Job, step: int, totals_scale: float) -> None:
     """This step's rules for weights, for biases, and for gamma and beta."""
     worker.bias_rule = job.rule
     rule = worker.bias_rule
@@ -54,6 +54,7 @@ def set_rules(worker: Worker, job: Job, step: int) -> None:
     worker.norm_rule.rate = job.norm_rate * factor
     worker.weight_rule = rule
     worker.weight_rule.l2 = job.penalty * worker.loss_scale
+    worker.weight_rule.penalty = 0.5 * job.penalty * totals_scale
     if rule.kind in (ADAM, AXPY):
         worker.weight_rule.keep = 1.0 - decay
     else:

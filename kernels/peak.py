@@ -18,7 +18,10 @@ LANES = TILES.register_bytes // 4
 def _chains(builder: Any, rounds: Any, factor: Any) -> Any:
     register = ir.VectorType(ir.FloatType(), LANES)
     factor = broadcast(builder, factor, register)
-    sums = [cgutils.alloca_once_value(builder, broadcast(builder, rounds.type(i), register)) for i in range(CHAINS)]
+    sums = [
+        cgutils.alloca_once_value(builder, broadcast(builder, rounds.type(i), register))
+        for i in range(CHAINS)
+    ]
     with cgutils.for_range(builder, rounds):
         for total in sums:
             builder.store(fma(builder, builder.load(total), factor, factor), total)
@@ -26,7 +29,9 @@ def _chains(builder: Any, rounds: Any, factor: Any) -> Any:
     for total in sums:
         result = builder.fadd(result, builder.load(total))
     for lane in range(LANES):  # every lane is used, so that none is optimised away
-        result = builder.fadd(result, broadcast(builder, builder.extract_element(result, rounds.type(lane)), register))
+        result = builder.fadd(
+            result, broadcast(builder, builder.extract_element(result, rounds.type(lane)), register)
+        )
     return first_lane(builder, result)
 
 

@@ -5,53 +5,39 @@ from typing import Any
 from .forward import dense_forward, multiply_offset
 from .inputs import stage_rows
 from .jit import inline, kernel
-from .layout import ARGMAX, CSR, EXP, LOGISTIC, SOFTMAX, Layer, Server, Worker
-from .losses import row_argmax, row_exp, row_max
+from .layout import ARGMAX, CSR, LOGISTIC, NO_LINK, SOFTMAX, Layer, Server, Worker
 from .maths import exp, sigmoid
 from .memory import at, data_of, is_set, lanes_of, load, store, store_first, zero
-from .sparse import list_row, point_at_csr
+from .softmax import exponentiate, find_tops
+from .sparse import point_at_csr
 from .system import atomic_add, flush_denormals, restore_float_mode
 from .team import wait_for
-from .vector import Pointer, Vector, first_lane, iota, splat, sum_lanes, where
+from .vector import Pointer, first_lane, splat, sum_lanes, where
 
 CLAIMED, FINISHED, FAULTS, COUNTERS = 0, 16, 32, 48  # counters in `Server.progress`
-SPARSE_SHARE = 0.4  # up to this share of non-zeros, lists beat the dense tile
-LEVEL_SHARE = 0.6  # up to this share of other values, a row's first value is its level
-
-
-@inline
-def _less(inputs: Layer, row: int, panel: int, level: float) -> Vector:
-    """A staged row less its level, with zeros in the padding."""
-    x = load(at(inputs.output, row, panel))
-    return where(iota(x) < inputs.units - panel * lanes_of(inputs.output.data), x - level, 0.0)
+LEVEL_SHARE = 0.4  # a row's first value is its level if it fills this share of the row
 
 
 @kernel
-def _skip_zeros(server: Server) -> None:
-    """Decide between lists and the dense tile for a block, and prepare for it.
+def _take_out_levels(server: Server) -> None:
+    """Subtract its first value from a row that often repeats it, like an image with a background.
 
-    A row that often repeats its first value, like an image with a background, has that level taken
-    out. That depends on the row alone, and skipping a zero changes no bit, so neighbours never matter.
+    That depends on the row alone, and skipping a zero changes no bit, so neighbours never matter.
     """
     worker = server.worker
-    batch, inputs, entries = worker.batch, worker.batch.layers[0], 0.0
+    batch, inputs = worker.batch, worker.batch.layers[0]
+    stride, panels = inputs.output.panel_stride, inputs.panels
     for row in range(worker.rows):
-        level, repeats = at(inputs.output, row, 0)[0], zero(worker.scratch)
-        for panel in range(inputs.panels):
-            repeats += where(load(at(inputs.output, row, panel)) == level, splat(1.0, repeats), 0.0)
-        others = inputs.units - first_lane(sum_lanes(repeats))
-        batch.level[row] = level if others <= LEVEL_SHARE * inputs.units else 0.0
-        worker.offset |= batch.level[row] != 0.0
-        entries += others
-    worker.sparse = entries <= SPARSE_SHARE * inputs.units * worker.rows
-    if worker.sparse or worker.rows == 1:
-        worker.sparse, count = True, 0
-        for row in range(worker.rows):
-            count = list_row(inputs, row, float(batch.level[row]), batch.row_lists, count)
-    elif worker.offset:
-        for panel in range(inputs.panels):
-            for row in range(worker.rows):
-                store(at(inputs.output, row, panel), _less(inputs, row, panel, float(batch.level[row])))
+        values = at(inputs.output, row, 0)
+        level, repeats, batch.level[row] = values[0], zero(values), 0.0
+        if level == 0.0:
+            continue
+        for panel in range(panels):
+            repeats += where(load(values + panel * stride) == level, splat(1.0, repeats), 0.0)
+        if first_lane(sum_lanes(repeats)) >= LEVEL_SHARE * inputs.units:
+            worker.offset, batch.level[row] = True, level
+            for panel in range(panels):  # no walk reads the padding
+                store(values + panel * stride, load(values + panel * stride) - level)
     if worker.offset and (server.version[0] < 0 or server.version[0] != server.version_seen):
         server.version_seen = server.version[0]
         multiply_offset(worker, worker.ones, 0, batch.layers[1].panels)
@@ -60,39 +46,38 @@ def _skip_zeros(server: Server) -> None:
 @kernel
 def _write(worker: Worker, layer: Layer, link: int, output: Pointer, stride: int) -> None:
     """The link function of the layer's output, to rows `stride` apart."""
-    lanes, scratch = lanes_of(output), worker.scratch
-    for row in range(worker.rows):
-        target = output + row * stride
-        if link == ARGMAX:
-            target[0] = row_argmax(layer, row, row_max(layer, row))
-        elif link == SOFTMAX:
-            inverse = 1.0 / row_exp(layer, row, row_max(layer, row), scratch, lanes)
-            for panel in range(layer.panels):
-                store_first(
-                    target + panel * lanes,
-                    load(scratch + panel * lanes) * inverse,
-                    layer.units - panel * lanes,
-                )
-        else:
-            for panel in range(layer.panels):
-                z = load(at(layer.output, row, panel))
-                z = sigmoid(z) if link == LOGISTIC else exp(z) if link == EXP else z
-                store_first(target + panel * lanes, z, layer.units - panel * lanes)
+    batch, rows, lanes = worker.batch, worker.rows, lanes_of(output)
+    if link == ARGMAX:
+        find_tops(layer, 0, rows, batch.row_loss, output)
+        return
+    if link == SOFTMAX:
+        find_tops(layer, 0, rows, batch.row_loss, batch.row_hit)
+        exponentiate(layer, 0, rows, batch.row_loss, layer.output, batch.row_total)
+    totals = batch.row_total
+    for panel in range(layer.panels):
+        values, left = at(layer.output, 0, panel), layer.units - panel * lanes
+        for row in range(rows):
+            z = load(values + row * lanes)
+            if link == SOFTMAX:
+                z *= 1.0 / totals[row]
+            elif link != NO_LINK:
+                z = sigmoid(z) if link == LOGISTIC else exp(z)
+            store_first(output + (row * stride + panel * lanes), z, left)
 
 
 @inline
 def _run_block(server: Server, first: int, depth: int) -> bool:
     worker, source = server.worker, server.source
     batch, inputs, finite = worker.batch, worker.batch.layers[0], True
-    worker.sparse, worker.offset = source.kind == CSR, False
-    if source.kind == CSR:
+    worker.csr, worker.offset = source.kind == CSR, False
+    if worker.csr:
         point_at_csr(source, first, 0, worker.rows, batch.row_lists)
     else:
         finite = stage_rows(
             source, first, worker.rows, inputs.units, inputs.output.data, inputs.output.panel_stride
         )
         if server.skip_zeros:
-            _skip_zeros(server)
+            _take_out_levels(server)
     for index in range(1, depth + 1):
         dense_forward(worker, index, 0, worker.rows, 0, batch.layers[index].panels)
     return finite

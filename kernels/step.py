@@ -3,16 +3,18 @@
 Whoever computes a value adds its terms in the same order, so the split never changes a result.
 """
 
-from .backward import dense_backward, dense_update, output_backward, scatters
+from .backward import dense_backward, output_backward
+from .deferred import catch_up, update_present
 from .forward import dense_forward, multiply_offset
 from .inputs import stage_rows
 from .jit import inline, kernel
-from .layout import BATCH, CSR, IDENTITY, Layer, Worker
+from .layout import IDENTITY, Layer, Worker
 from .losses import add_totals, loss_rows
 from .matmul import HEIGHTS
 from .memory import at, lanes_of, load, store
-from .sparse import list_columns, list_row, point_at_csr, sort_columns
+from .sparse import point_at_csr
 from .team import barrier, share
+from .update import dense_update, scatters, update_bias
 from .vector import Pointer
 
 
@@ -43,37 +45,27 @@ def _stage(worker: Worker) -> None:
     source, batch = worker.job.source, worker.batch
     inputs, lanes = batch.layers[0], lanes_of(worker.scratch)
     start, stop = _my_rows(worker)
-    if source.kind == CSR:
+    if worker.csr:
         point_at_csr(source, worker.first, start, stop, batch.row_lists)
         return
     staged = inputs.output
-    count, piece = start * (inputs.panels + 1) * lanes, 4 if worker.sparse else max(stop - start, 1)
-    for top in range(start, stop, piece):  # rows are listed while they are still in L1
-        rows = min(piece, stop - top)
-        stage_rows(source, worker.first + top, rows, inputs.units, at(staged, top, 0), staged.panel_stride)
-        for row in range(top, top + rows if worker.sparse else top):
-            count = list_row(inputs, row, 0.0, batch.row_lists, count)
+    stage_rows(
+        source, worker.first + start, stop - start, inputs.units, at(staged, start, 0), staged.panel_stride
+    )
     if worker.offset and worker.rank == 0:  # the offset is one more row, below the batch
         for panel in range(inputs.panels):
             store(at(staged, worker.rows, panel), load(source.offset + panel * lanes))
 
 
 @inline
-def _list_columns(worker: Worker) -> None:
-    batch = worker.batch
-    if worker.job.source.kind != CSR:
-        # Under batch statistics `grad` sums to zero down a column, so the offset row adds nothing.
-        cancelled = batch.layers[1].batch_norm != 0 and worker.norm == BATCH
-        first, last = share(batch.layers[0].panels, worker.sharers - 1 - worker.rank, worker.sharers)
-        list_columns(worker, worker.rows + (worker.offset != 0 and not cancelled), first, last)
-    elif worker.rank == worker.sharers - 1:
-        sort_columns(batch.row_lists, worker.rows, batch.column_lists, batch.layers[0].units)
-
-
-@inline
 def _update(worker: Worker, index: int) -> None:
     layer, blocks = worker.batch.layers[index], worker.batch.layers[index - 1].panels
     top, bottom, first, last = 0, blocks, 0, layer.panels
+    if index == 1 and worker.job.window:
+        if worker.rank == 0 and not layer.batch_norm:
+            update_bias(worker, layer, first, last, True)
+        update_present(worker)
+        return
     by_row = layer.weight.row_stride > layer.weight.panel_stride
     if scatters(worker, index) or (_splits_evenly(layer.panels, worker.sharers) and not by_row):
         first, last = share(layer.panels, worker.rank, worker.sharers)
@@ -89,8 +81,9 @@ def run_batch(worker: Worker, totals: Pointer, totals_scale: float) -> None:
     job, layers, depth, sharers = worker.job, worker.batch.layers, worker.batch.depth, worker.sharers
     _stage(worker)
     barrier(worker, sharers)
-    if worker.sparse and worker.backward and not scatters(worker, 1):
-        _list_columns(worker)
+    if job.window:
+        catch_up(worker)
+        barrier(worker, sharers)
     for index in range(1, depth + 1):
         start, stop, first, last = _my_block(worker, layers[index])
         if index == 1 and worker.offset:

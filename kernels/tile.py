@@ -4,17 +4,23 @@
 panels, downwards from (`row`, `panel`) of `product.c`. Each is a sum over d of a(row, d) * b[d, :],
 taken in order of d, so a value does not depend on the tile's shape or on zeros that were skipped.
 
-    walk      a(row, d)                 d runs over
-    ROWS      a[row, d]                 range(depth)
-    COLUMNS   a[d, row]                 range(depth); the rows stay within one panel of a
-    LIST      the row's listed values   the row's listed indices; height is 1
+    walk           a(row, d)                 d runs over
+    ROWS           a[row, d]                 range(depth)
+    COLUMNS        a[d, row]                 range(depth); the rows stay within one panel of a
+    ROW_MASK       a[row, d]                 the non-zeros in range(first, depth), at most SPAN long
+    COLUMN_MASK    a[d, row]                 likewise; the first row starts a panel of a
+    LIST           the row's listed values   the row's listed indices
 
-    epilogue  c becomes
-    AFFINE    max(sum * scale + shift, floor), with a scale and a shift for each column
-    AXPY      alpha * sum + keep * c; c is not read if keep is 0
+The last three have height 1. With `first` above 0, a mask's sum carries on from the value in c.
+
+    epilogue
+    AFFINE         c = max(sum * scale + shift, floor), with a scale and a shift for each column
+    AXPY           c = alpha * sum + keep * c; c is not read if keep is 0
+    SCATTER        the transpose, with no sum: b[d, :] += alpha * a(row, d) * c[row, :]
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -25,20 +31,23 @@ from .jit import declare
 from .layout import Product
 from .memory import field_pointer, load, prefetch, store
 from .target import TILES
-from .vector import I8, I32, I64, broadcast, cast, constant, fma, line_of, maximum
+from .vector import I1, I8, I32, I64, broadcast, cast, constant, fma, line_of, maximum
 
-ROWS, COLUMNS, LIST = "rows", "columns", "list"
-AFFINE, AXPY = "affine", "axpy"
+ROWS, COLUMNS, ROW_MASK, COLUMN_MASK, LIST = "rows", "columns", "row_mask", "column_mask", "list"
+AFFINE, AXPY, SCATTER = "affine", "axpy", "scatter"
+SPAN = 64  # the bits of a mask. So many rows of a strip of b stay in L1
+ROWS_AHEAD, ENTRIES_AHEAD = 8, 6  # how early to prefetch
 
 
 class _Tile:
     """Emits the body of the function for one shape."""
 
-    def __init__(self, function: Any, real: Any, walk: str, height: int, width: int) -> None:
+    def __init__(self, function: Any, real: Any, walk: str, epilogue: str, height: int, width: int) -> None:
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.product, self.first_row, self.count, self.panel = function.args
         self.reals, self.vector = real.as_pointer(), line_of(real)
-        self.lanes, self.walk, self.height, self.width = self.vector.count, walk, height, width
+        self.lanes, self.walk, self.epilogue = self.vector.count, walk, epilogue
+        self.height, self.width = height, width
         self.sums = {
             (i, j): cgutils.alloca_once(self.builder, self.vector)
             for i in range(height)
@@ -46,59 +55,156 @@ class _Tile:
         }
 
     def field(self, path: str, of_type: Any = I64) -> Any:
+        """Read on entry: LLVM cannot know that the tile's stores leave the record alone."""
         record, offset = Product, 0
         for name in path.split("."):
             offset += getattr(record, name).offset
             record = record.__annotations__[name]
-        return self.builder.load(field_pointer(self.builder, self.product, offset, of_type))
+        with self.builder.goto_entry_block():
+            return self.builder.load(field_pointer(self.builder, self.product, offset, of_type))
 
     def scalar(self, name: str) -> Any:
         return broadcast(self.builder, self.field(name, ir.DoubleType()), self.vector)
+
+    def keeps(self, share: float) -> Any:
+        return self.builder.fcmp_ordered("==", self.field("keep", ir.DoubleType()), ir.DoubleType()(share))
+
+    def least(self, left: Any, right: Any) -> Any:
+        return self.builder.select(self.builder.icmp_signed("<", left, right), left, right)
 
     def move(self, pointer: Any, count: Any, stride: Any = 1) -> Any:
         count, stride = (I64(x) if isinstance(x, int) else x for x in (count, stride))
         return self.builder.gep(pointer, [self.builder.mul(count, stride)])
 
-    def panels(self, name: str) -> list[Any]:
+    def panels(self, name: str, row: Any = None) -> list[Any]:
+        """The strip's panels in b or c, at their top or at `row`."""
         stride = self.field(f"{name}.panel_stride")
         first = self.move(self.field(f"{name}.data", self.reals), self.panel, stride)
+        first = first if row is None else self.move(first, row, self.field(f"{name}.row_stride"))
         return [self.move(first, j, stride) for j in range(self.width)]
+
+    def a_at(self, row: Any, column: Any) -> Any:
+        builder, lanes = self.builder, I64(self.lanes)
+        panel, stride = builder.udiv(column, lanes), builder.sub(self.field("a.panel_stride"), lanes)
+        return self.move(
+            self.move(self.move(self.field("a.data", self.reals), row, lanes), column), panel, stride
+        )
+
+    def nonzero(self, pointer: Any) -> Any:
+        return self.builder.fcmp_unordered("!=", load(self.builder, pointer), constant(self.vector, 0))
 
     def accumulate(self, a: list[Any], b: list[Any], d: Any, b_stride: Any) -> None:
         """sums += outer(the values at `a`, row d of `b`)"""
-        builder = self.builder
-        lines = [load(builder, self.move(panel, d, b_stride)) for panel in b]
+        builder, pointers = self.builder, [self.move(panel, d, b_stride) for panel in b]
+        lines = [load(builder, pointer) for pointer in pointers]
         for i, pointer in enumerate(a):
             value = broadcast(builder, builder.load(pointer), self.vector)
             for j, line in enumerate(lines):
-                builder.store(fma(builder, value, line, builder.load(self.sums[i, j])), self.sums[i, j])
+                total = builder.load(self.sums[i, j])
+                if self.epilogue == SCATTER:
+                    store(builder, pointers[j], fma(builder, value, total, line))
+                else:
+                    builder.store(fma(builder, value, line, total), self.sums[i, j])
+
+    def start_from_c(self, row: Any) -> None:
+        for total, pointer in zip(self.sums.values(), self.panels("c", row), strict=True):
+            line = load(self.builder, pointer)
+            scaled = self.epilogue == SCATTER
+            self.builder.store(self.builder.fmul(line, self.scalar("alpha")) if scaled else line, total)
 
     def walk_rows(self, row: Any) -> None:
         builder, lanes, depth = self.builder, I64(self.lanes), self.field("depth")
-        b, b_stride, a_stride = self.panels("b"), self.field("b.row_stride"), self.field("a.panel_stride")
-        a = self.move(self.field("a.data", self.reals), row, lanes)
-        with cgutils.for_range_slice(builder, I64(0), depth, lanes) as (done, panel):
-            block, left = self.move(a, panel, a_stride), builder.sub(depth, done)
+        b, b_stride = self.panels("b"), self.field("b.row_stride")
+        with cgutils.for_range_slice(builder, I64(0), depth, lanes) as (done, _):
+            block, lines = self.a_at(row, done), [self.move(line, done, b_stride) for line in b]
             for i in range(self.height):  # the next tile's rows, which no hardware prefetcher foresees
                 prefetch(builder, self.move(block, self.height + i, lanes))
-            lines = [self.move(line, done, b_stride) for line in b]
-            with cgutils.for_range(
-                builder, builder.select(builder.icmp_signed("<", left, lanes), left, lanes)
-            ) as d:
+            with cgutils.for_range(builder, self.least(builder.sub(depth, done), lanes)) as d:
                 column = self.move(block, d.index)
                 self.accumulate(
                     [self.move(column, i, lanes) for i in range(self.height)], lines, d.index, b_stride
                 )
+        self.write(row)
 
     def walk_columns(self, row: Any) -> None:
-        builder, lanes, b = self.builder, I64(self.lanes), self.panels("b")
-        a = self.move(
-            self.field("a.data", self.reals), builder.udiv(row, lanes), self.field("a.panel_stride")
+        a, b = self.a_at(I64(0), row), self.panels("b")
+        with cgutils.for_range(self.builder, self.field("depth")) as d:
+            line = self.move(a, d.index, self.lanes)
+            self.accumulate([self.move(line, i) for i in range(self.height)], b, d.index, self.lanes)
+        self.write(row)
+
+    @contextmanager
+    def set_bits(self, row: Any, mask: Any) -> Iterator[Any]:
+        """A row's loop over the bits of a mask, between the start of its sum and its epilogue."""
+        builder, resumed = self.builder, self.builder.icmp_signed(">", self.field("first"), I64(0))
+        any_set = builder.icmp_unsigned("!=", mask, I64(0))
+        with builder.if_then(builder.or_(any_set, builder.not_(builder.or_(resumed, self.keeps(1))))):
+            for pointer in self.panels("c", builder.add(row, I64(2))):
+                prefetch(builder, pointer)
+            with builder.if_then(resumed):
+                self.start_from_c(row)
+            with builder.if_then(any_set):
+                before, loop = builder.block, builder.append_basic_block()
+                builder.branch(loop)
+                builder.position_at_end(loop)
+                left = builder.phi(I64)
+                yield builder.cttz(left, I1(1))
+                rest, after = builder.and_(left, builder.sub(left, I64(1))), builder.append_basic_block()
+                left.add_incoming(mask, before)
+                left.add_incoming(rest, builder.block)
+                builder.cbranch(builder.icmp_unsigned("!=", rest, I64(0)), loop, after)
+                builder.position_at_end(after)
+            self.write(row)
+
+    def row_mask(self, row: Any) -> Any:
+        builder, first, depth, mask = self.builder, self.field("first"), self.field("depth"), I64(0)
+        last_panel = builder.and_(builder.sub(depth, I64(1)), I64(-self.lanes))
+        for bit in range(0, SPAN, self.lanes):
+            line = self.a_at(row, self.least(builder.add(first, I64(bit)), last_panel))
+            prefetch(builder, self.move(line, ROWS_AHEAD, self.lanes))
+            bits = builder.zext(builder.bitcast(self.nonzero(line), ir.IntType(self.lanes)), I64)
+            mask = builder.or_(mask, builder.shl(bits, I64(bit)))
+        return builder.and_(mask, builder.lshr(I64(-1), builder.sub(builder.add(first, I64(SPAN)), depth)))
+
+    def walk_row_mask(self, row: Any) -> None:
+        builder, first, upcoming = self.builder, self.field("first"), cgutils.alloca_once(self.builder, I64)
+        with builder.if_then(builder.icmp_signed("==", row, self.first_row)):
+            builder.store(self.row_mask(row), upcoming)
+        mask = builder.load(upcoming)
+        # A row early, so that the loop's start need not wait for it. A matrix has a spare row.
+        builder.store(self.row_mask(builder.add(row, I64(1))), upcoming)
+        a, b = self.a_at(row, first), self.panels("b", first)
+        stride = builder.sub(self.field("a.panel_stride"), I64(self.lanes))
+        with self.set_bits(row, mask) as d:
+            value = self.move(self.move(a, d), builder.udiv(d, I64(self.lanes)), stride)
+            self.accumulate([value], b, d, self.field("b.row_stride"))
+
+    def walk_column_mask(self, row: Any) -> None:
+        builder, first, lanes = self.builder, self.field("first"), I64(self.lanes)
+        a, lane, span = (
+            self.a_at(first, row),
+            builder.urem(row, lanes),
+            builder.sub(self.field("depth"), first),
         )
-        a = self.move(a, builder.urem(row, lanes))
-        with cgutils.for_range(builder, self.field("depth")) as d:
-            line = self.move(a, d.index, lanes)
-            self.accumulate([self.move(line, i) for i in range(self.height)], b, d.index, lanes)
+        integers = ir.VectorType(I32, self.lanes)
+        halves = [cgutils.alloca_once(builder, integers) for _ in range(2)]
+        with builder.if_then(builder.icmp_signed("==", lane, I64(0))):  # the masks of a panel's columns
+            for top, half in zip((0, SPAN // 2), halves, strict=True):
+                bits, bottom = cgutils.alloca_once(builder, integers), self.least(span, I64(top + SPAN // 2))
+                builder.store(constant(integers, 0), bits)
+                with cgutils.for_range(builder, builder.sub(bottom, I64(top))) as up:
+                    line = self.move(a, builder.sub(builder.sub(bottom, up.index), I64(1)), lanes)
+                    prefetch(builder, self.move(line, self.field("a.panel_stride")))
+                    doubled = builder.shl(builder.load(bits), constant(integers, 1))
+                    builder.store(builder.sub(doubled, builder.sext(self.nonzero(line), integers)), bits)
+                builder.store(builder.load(bits), half)
+        low, high = (
+            builder.zext(builder.load(self.move(builder.bitcast(half, I32.as_pointer()), lane)), I64)
+            for half in halves
+        )
+        b = self.panels("b", first)
+        with self.set_bits(row, builder.or_(low, builder.shl(high, I64(SPAN // 2)))) as d:
+            self.accumulate([self.move(a, d, lanes)], b, d, lanes)
 
     def walk_list(self, row: Any) -> None:
         builder, b, b_stride = self.builder, self.panels("b"), self.field("b.row_stride")
@@ -107,11 +213,17 @@ class _Tile:
             for end in ("start", "stop")
         )
         index, value = self.field("lists.index", I32.as_pointer()), self.field("lists.value", self.reals)
-        with cgutils.for_range(builder, stop, start) as entry:
-            d = cast(builder, builder.load(self.move(index, entry.index)), I64)
-            self.accumulate([self.move(value, entry.index)], b, d, b_stride)
+        if self.epilogue == SCATTER:
+            self.start_from_c(row)
+        with cgutils.for_range(builder, stop, start) as step:
+            entry = step.index
+            if self.epilogue == SCATTER:  # backwards: the product left the list's end in the cache
+                entry = builder.sub(builder.add(start, stop), builder.add(entry, I64(1)))
+            d = cast(builder, builder.load(self.move(index, entry)), I64)
+            self.accumulate([self.move(value, entry)], b, d, b_stride)
+        self.write(row)
 
-    def write(self, row: Any, value: Callable[[Any, Any, int], Any]) -> None:
+    def store_sums(self, row: Any, value: Callable[[Any, Any, int], Any]) -> None:
         """c = value(sum, pointer into c, panel in the tile)"""
         stride = self.lanes if self.walk == ROWS else self.field("c.row_stride")
         tops = [self.move(panel, row, stride) for panel in self.panels("c")]
@@ -119,39 +231,37 @@ class _Tile:
             pointer = self.move(tops[j], i, stride)
             store(self.builder, pointer, value(self.builder.load(total), pointer, j))
 
-    def write_affine(self, row: Any) -> None:
-        builder, floor = self.builder, self.scalar("floor")
-        firsts = [
-            self.move(self.field(name, self.reals), self.panel, self.lanes) for name in ("scale", "shift")
-        ]
-        terms = [[load(builder, self.move(p, j, self.lanes)) for p in firsts] for j in range(self.width)]
-        self.write(row, lambda total, _, j: maximum(builder, fma(builder, total, *terms[j]), floor))
+    def write(self, row: Any) -> None:
+        builder = self.builder
+        if self.epilogue == AFFINE:
+            floor, column = self.scalar("floor"), builder.mul(self.panel, I64(self.lanes))
+            firsts = [self.move(self.field(name, self.reals), column) for name in ("scale", "shift")]
+            terms = [[load(builder, self.move(p, j, self.lanes)) for p in firsts] for j in range(self.width)]
+            self.store_sums(row, lambda total, _, j: maximum(builder, fma(builder, total, *terms[j]), floor))
+        elif self.epilogue == AXPY:
+            alpha, keep = self.scalar("alpha"), self.scalar("keep")
+            with builder.if_else(self.keeps(0)) as (then, otherwise):
+                with then:
+                    self.store_sums(row, lambda total, c, _: builder.fmul(total, alpha))
+                with otherwise:
+                    self.store_sums(
+                        row,
+                        lambda total, c, _: fma(builder, total, alpha, builder.fmul(keep, load(builder, c))),
+                    )
 
-    def write_axpy(self, row: Any) -> None:
-        builder, alpha, keep = self.builder, self.scalar("alpha"), self.scalar("keep")
-        overwrite = builder.fcmp_ordered("==", self.field("keep", ir.DoubleType()), ir.DoubleType()(0))
-        with builder.if_else(overwrite) as (then, otherwise):
-            with then:
-                self.write(row, lambda total, c, _: builder.fmul(total, alpha))
-            with otherwise:
-                self.write(
-                    row, lambda total, c, _: fma(builder, total, alpha, builder.fmul(keep, load(builder, c)))
-                )
-
-    def emit(self, epilogue: str) -> None:
+    def emit(self) -> None:
         builder = self.builder
         with cgutils.for_range(builder, self.count) as tile:
             row = builder.add(self.first_row, builder.mul(tile.index, I64(self.height)))
             for total in self.sums.values():
                 builder.store(constant(self.vector, 0), total)
             getattr(self, f"walk_{self.walk}")(row)
-            getattr(self, f"write_{epilogue}")(row)
         builder.ret_void()
 
 
 def generate(walk: str, epilogue: str) -> Callable[..., None]:
     """The primitive for one walk and epilogue: a switch over a function for each shape."""
-    heights, widest = ((1,), TILES.list_width) if walk == LIST else (TILES.heights, TILES.width)
+    heights, widest = (TILES.heights, TILES.width) if walk in (ROWS, COLUMNS) else ((1,), TILES.sparse_width)
     function_type = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I64, I64, I64])
 
     def tile(product: Product, row: int, count: int, panel: int, height: int, width: int) -> None:
@@ -169,7 +279,7 @@ def generate(walk: str, epilogue: str) -> Callable[..., None]:
                 )
                 function.linkage = "internal"
                 function.attributes.add("noinline")
-                _Tile(function, real, walk, rows, panels).emit(epilogue)
+                _Tile(function, real, walk, epilogue, rows, panels).emit()
                 case = builder.append_basic_block()
                 switch.add_case(I64(rows * widest + panels), case)
                 builder.position_at_end(case)

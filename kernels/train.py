@@ -1,7 +1,7 @@
 """Entry: many steps of a job, on one thread of a team."""
 
 from .jit import inline, kernel
-from .layout import AXPY, Job, Rule, Worker
+from .layout import AXPY, CSR, Job, Rule, Worker
 from .memory import is_set, lanes_of, load, store, zero
 from .optimizers import apply, set_rules
 from .step import run_batch
@@ -56,8 +56,8 @@ def _update_from_shards(worker: Worker) -> None:
             if layer.weight.row_stride == lanes:  # skip the spare line after each panel
                 weights += block // layers[index - 1].panels * lanes
             squares = _apply_shards(worker, worker.weight_rule, weights, lanes)
-            if worker.penalty_scale:
-                worker.job.penalties[layer.first_block + block] += worker.penalty_scale * squares
+            if worker.weight_rule.penalty:
+                worker.job.penalties[layer.first_block + block] += worker.weight_rule.penalty * squares
         if worker.thread == worker.threads - 1:
             rule = worker.norm_rule if layer.batch_norm else worker.bias_rule
             _apply_shards(worker, rule, layer.bias, layer.panels)
@@ -78,24 +78,23 @@ def train(worker: Worker, threads: int) -> None:
     worker.threads, worker.arrivals = threads, 0
     worker.rank, worker.sharers = (0, 1) if job.shards else (worker.thread, threads)
     worker.norm, worker.training, worker.backward = job.norm, job.training, job.backward
-    worker.sparse, worker.offset = job.source.sparse, is_set(job.source.offset)
+    worker.csr, worker.offset = job.source.kind == CSR, is_set(job.source.offset)
     for step in range(first_step, job.steps):
         first = step * job.batch_size
         rows = job.batch_size if step < job.steps - 1 else job.source.rows - first
         worker.step = job.steps_before + step
         worker.loss_scale = job.scales[step] if is_set(job.scales) else 1.0 / rows
         totals_scale = worker.loss_scale * (rows if job.training else 1)
-        worker.penalty_scale = 0.5 * job.penalty * totals_scale
         if job.shards:
             _run_shards(worker, job, first, rows, totals_scale)
             barrier(worker, threads)
-        set_rules(worker, job, step)
+        set_rules(worker, job, step, totals_scale)
         if not job.shards:
             worker.first, worker.row_in_step, worker.rows = first, 0, rows
             run_batch(worker, job.totals, totals_scale)
         elif job.backward:
             _update_from_shards(worker)
-        if worker.thread == 0 and time_ns() > job.deadline:
+        if worker.thread == 0 and not worker.backlog.steps and time_ns() > job.deadline:
             job.team[LAST_STEP] = step
         barrier(worker, threads)
         if step >= job.team[LAST_STEP]:

@@ -23,7 +23,7 @@ from .workspace import Needs
 BN_MOMENTUM = 0.1
 THREAD_STEP_SECONDS = 3e-6  # the least share of a step that repays its barriers
 SUM_ROWS = 16_384  # the rows of a step when steps only add up
-L2_BYTES = 2**20
+MOST_WINDOW, WINDOW_LINES = 32, 2**24  # steps, and updates of a line: a window runs without a pause
 
 
 class Engine(Backend):
@@ -73,7 +73,13 @@ class Engine(Backend):
 
     def restore(self, snapshot: tuple[Parameters, Array]) -> None:
         parameters, flat = snapshot
-        self.write(parameters.read(flat, tuple(self.spec.shapes)))
+        if parameters is self._parameters:
+            parameters.slots[0] = flat  # with the padding, which divergence spoils too
+        else:
+            self._parameters.slots[0] = 0
+            self._parameters.write(self._parameters.slots[0], parameters.read(flat, tuple(self.spec.shapes)))
+        self._changed()
+        self._use(self._parameters)  # so may the workspaces be
 
     def reset_optimizer(self) -> None:
         self._parameters.slots[1:] = 0
@@ -100,7 +106,7 @@ class Engine(Backend):
     def _plan(self, task: str, data: Data, steps: Steps, norm: int) -> Plan:
         """A plan whose job points at the data. `task` is train, gradient, input, score or statistics."""
         spec, csr = self.spec, not isinstance(data.X, np.ndarray)
-        if csr and task == "train" and spec.inputs * spec.widths[1] * 4 > L2_BYTES:
+        if csr and task == "train":
             self._arrange_by_row({0})
         parameters, backward = self._parameters, task not in ("score", "statistics")
         rows = max(steps.batch_size, len(data) - (steps.count - 1) * steps.batch_size)
@@ -108,11 +114,18 @@ class Engine(Backend):
         shards, block = (0, rows) if whole else split_batch(parameters, steps.batch_size, backward)
         block = block if shards else rows
         pattern = sources.find_pattern(data, spec) if steps.batch_size >= 8 and task != "input" else None
-        entries = (
-            sources.most_entries(data, min(block, len(data))) if csr and backward else 0 if csr else None
-        )
-        needs = Needs(block, backward, task == "input", pattern is not None, entries)
         lines = parameters.size // parameters.lanes
+        needs = Needs(block, backward, task == "input", csr)
+        if (
+            csr
+            and task == "train"
+            and not shards
+            and (self._rule().kind != layout.AXPY or spec.optimizer.weight_decay)
+        ):
+            needs = needs._replace(
+                window=min(WINDOW_LINES // lines + 1, MOST_WINDOW),
+                entries=sources.most_entries(data, min(block, len(data))),
+            )
         step_seconds = (
             (rows * (1 + 2 * backward) + 16 * backward)
             * (lines + 20 * sum(parameters.panels))
@@ -129,9 +142,8 @@ class Engine(Backend):
             plan = Plan(*key)
         job, source = plan.job, plan.job.source
         plan.inputs = sources.describe(source, data.X, data.subset), data, steps, pattern
-        source.sparse = csr or pattern is not None
         source.scale, source.shift, source.center, source.offset = *spec.rescale, plan.space.zeros, 0
-        if pattern is not None and pattern.center is not None:
+        if pattern is not None:
             source.shift, source.center, source.offset = 0, address(pattern.center), address(pattern.offset)
         job.labels = job.targets = address(data.y)
         job.weights, job.rates, job.scales = (
@@ -158,18 +170,21 @@ class Engine(Backend):
         *_, totals = self._run(task, plan)
         return totals
 
-    def train(self, data: Data, steps: Steps) -> Iterator[Totals]:
-        plan = self._plan("train", data, steps, layout.BATCH if steps.batch_size > 1 else layout.RUNNING)
-        job, optimizer, stride = plan.job, self.spec.optimizer, self._parameters.stride
+    def _rule(self) -> layout.Rule:
+        optimizer, stride = self.spec.optimizer, self._parameters.stride
         if isinstance(optimizer, Adam):
-            job.rule = layout.Rule(
+            return layout.Rule(
                 layout.ADAM, stride, optimizer.lr, 0, 1, *optimizer.betas, max(optimizer.eps, 1e-30)
             )
-        elif optimizer.momentum or self.conventions.penalty:
+        if optimizer.momentum or self.conventions.penalty:
             kind = layout.NESTEROV if optimizer.nesterov else layout.MOMENTUM
-            job.rule = layout.Rule(kind, stride, optimizer.lr, 0, 1, optimizer.momentum)
-        else:
-            job.rule = layout.Rule(layout.AXPY, 0, optimizer.lr, 0, 1)
+            return layout.Rule(kind, stride, optimizer.lr, 0, 1, optimizer.momentum)
+        return layout.Rule(layout.AXPY, 0, optimizer.lr, 0, 1)
+
+    def train(self, data: Data, steps: Steps) -> Iterator[Totals]:
+        plan = self._plan("train", data, steps, layout.BATCH if steps.batch_size > 1 else layout.RUNNING)
+        job, optimizer = plan.job, self.spec.optimizer
+        job.rule = self._rule()
         job.norm_rate = optimizer.lr if optimizer.norm_lr is None else optimizer.norm_lr
         job.decay, job.penalty, job.late_eps = (
             optimizer.weight_decay,

@@ -37,7 +37,9 @@ class Plan:
         self.key = parameters, needs, shards, most_threads
         self.space = space = Workspace(parameters, needs)
         self.kernel, self.governor = compiled("train", space.dtype), threads.Governor(most_threads)
-        self.job = job = layout.Job(shards=shards, block_rows=needs.rows, shard_size=parameters.stride)
+        self.job = job = layout.Job(
+            shards=shards, block_rows=needs.rows, window=needs.window, shard_size=parameters.stride
+        )
         if shards and needs.backward:
             job.shard_stride = parameters.distance_to(space.array(shards * parameters.stride))
         self.sums = space.array(max(shards, 1) * TOTALS_STRIDE + parameters.blocks[-1], np.float64)

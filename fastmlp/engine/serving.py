@@ -23,7 +23,7 @@ class _Server:
     def __init__(self, parameters: Parameters, version: Array, block_rows: int, csr: bool) -> None:
         spec = parameters.spec
         skip = sources.can_skip(spec) and not csr
-        self.space = Workspace(parameters, Needs(block_rows, lists=skip, entries=0 if csr else None))
+        self.space = Workspace(parameters, Needs(block_rows, csr=csr))
         self.record = layout.Server(
             block_rows=block_rows, skip_zeros=skip, version=address(version), version_seen=-1
         )

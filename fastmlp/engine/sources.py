@@ -16,20 +16,19 @@ KINDS = {
     np.dtype(np.float64): layout.FLOAT64,
 }
 SAMPLE_ROWS = 65
-SPARSE_SHARE = 0.3  # up to this share of non-zeros, lists beat the dense tiles in training
+SPARSE_SHARE = 0.6  # with more non-zeros than this, skipping the zeros does not pay
 
 
 def can_skip(spec: Spec) -> bool:
-    """Whether the first layer is large enough to repay listing its non-zero inputs."""
+    """Whether the first layer is large enough to repay looking for a background to take out."""
     return spec.inputs >= 64 and spec.widths[1] >= 3 * buffers.lanes_of(spec.dtype)
 
 
 class Pattern(NamedTuple):
     """Dense rows that are mostly one value a column: that value, and what the network makes of it."""
 
-    center: Array | None
-    offset: Array | None
-    density: float
+    center: Array
+    offset: Array
 
 
 def find_pattern(data: Data, spec: Spec) -> Pattern | None:
@@ -43,20 +42,19 @@ def find_pattern(data: Data, spec: Spec) -> Pattern | None:
 
 
 def _pattern_of(sample: Array, spec: Spec) -> Pattern | None:
-    (scale, shift), density = spec.rescale, np.count_nonzero(sample) / sample.size
-    if density <= SPARSE_SHARE and not shift:
-        return Pattern(None, None, density)
+    scale, shift = spec.rescale
+    as_it_is = 1 if shift else np.count_nonzero(sample) / sample.size
     # A value that fills most of a column is its median. If the minimum is commoner, as in images, take that.
     ordered = np.sort(sample, axis=0)
     low, middle = ordered[0], ordered[len(sample) // 2]
     common = np.where((sample == low).sum(axis=0) >= (sample == middle).sum(axis=0), low, middle)
     density = np.count_nonzero(sample != common) / sample.size
-    if density > SPARSE_SHARE:
+    if density > min(SPARSE_SHARE, as_it_is - 0.05):
         return None
     lanes = buffers.lanes_of(spec.dtype)
     center, offset = (buffers.allocate(ceil_div(spec.inputs, lanes) * lanes, spec.dtype) for _ in range(2))
     center[: spec.inputs], offset[: spec.inputs] = common, common * scale + shift
-    return Pattern(center, offset, density)
+    return Pattern(center, offset)
 
 
 def describe(source: layout.Source, X: Rows, subset: Array | None = None) -> object:

@@ -6,9 +6,11 @@ Helpers live for one compiled call, so there is no pool to inherit over `fork` o
 import _thread
 import collections
 import contextlib
+import ctypes
 import functools
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
@@ -16,7 +18,7 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 THREAD_SECONDS = 150e-6  # the least work that repays starting a thread
-SHORT, LONG = 0.002, 0.05  # a trial and a full turn, in seconds; Python sees Ctrl-C between turns
+SHORT, LONG = 0.001, 0.05  # a trial and a full turn, in seconds; Python sees Ctrl-C between turns
 TRIAL_SHARE = 0.04  # of the time may be lost to trying a worse number of threads
 
 
@@ -40,23 +42,42 @@ def allowed(requested: int | None, seconds: float) -> int:
     return min(requested, useful)
 
 
-def _help(task: Callable[[], object], done: _thread.LockType) -> None:
+if sys.platform == "linux":
+    _libc = ctypes.PyDLL(None)  # keeps the GIL, which the new thread would otherwise take
+
+    def _move_away(thread: int) -> None:
+        """Linux queues a new thread behind its parent, and takes milliseconds to move it to a free core."""
+        cores = sum(1 << core for core in os.sched_getaffinity(0) - {_libc.sched_getcpu()})
+        size = (cores.bit_length() + 63) // 64 * 8
+        _libc.pthread_setaffinity_np(
+            ctypes.c_ulong(thread), ctypes.c_size_t(size), cores.to_bytes(size, "little")
+        )
+else:
+
+    def _move_away(thread: int) -> None:
+        pass
+
+
+def _help(task: Callable[[], object], placed: _thread.LockType, done: _thread.LockType) -> None:
     try:
         task()
     finally:
+        placed.acquire()  # the thread must not end while its parent is still moving it
         done.release()
 
 
 def start(tasks: Iterable[Callable[[], object]], started: list[_thread.LockType]) -> bool:
     """Start a thread a task, adding to `started` a lock that frees when it ends. False if the system refuses."""
     for task in tasks:
-        done = _thread.allocate_lock()
+        placed, done = _thread.allocate_lock(), _thread.allocate_lock()
         done.acquire()
-        try:
-            _thread.start_new_thread(_help, (task, done))  # unlike Thread.start, this does not wait
-        except RuntimeError:
-            return False
-        started.append(done)
+        with placed:
+            try:
+                thread = _thread.start_new_thread(_help, (task, placed, done))  # Thread.start would wait
+            except RuntimeError:
+                return False
+            started.append(done)
+            _move_away(thread)
     return True
 
 
@@ -105,7 +126,7 @@ class Governor:
             cause = rival > best or rival not in self.cost or self.cost[best] > 1.25 * self.lowest[best]
             if rival != best and cause and self.wait[rival] <= 0:
                 choice = rival
-        self.turn = min(2 * self.turn, LONG) if choice == self.current and self.cost else SHORT
+        self.turn = min(3 * self.turn, LONG) if choice == self.current and self.cost else SHORT
         self.current = choice
         return choice, self.turn
 

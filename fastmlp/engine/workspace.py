@@ -8,6 +8,7 @@ import numpy as np
 from ..data import Array
 from ..kernels import layout
 from ..kernels.target import TILES
+from ..kernels.update import CHUNK
 from ..spec import require_memory
 from .buffers import Arena, address, ceil_div
 from .parameters import Parameters
@@ -19,8 +20,9 @@ class Needs(NamedTuple):
     rows: int
     backward: bool = False
     to_input: bool = False
-    lists: bool = False  # of the non-zeros in dense input
-    entries: int | None = None  # for CSR input, the most non-zeros in a batch
+    csr: bool = False
+    window: int = 0  # see `kernels.deferred`
+    entries: int = 0  # with a window, the most non-zeros in a batch
 
 
 class Workspace(Arena):
@@ -29,10 +31,8 @@ class Workspace(Arena):
         self.parameters, self.needs = parameters, needs
         # Room for a row below the batch and for whole blocks; odd, so that panels do not share cache sets.
         self.lines = ceil_div(needs.rows + 1, self.lanes) * self.lanes + 1
-        self.panels = [0 if needs.entries is not None else parameters.panels[0], *parameters.panels[1:]]
-        lines = self.lines * (
-            self.panels[0] * (1 + 4 * needs.lists) + sum(self.panels[1:]) * (1 + 3 * needs.backward)
-        )
+        self.panels = [0 if needs.csr else parameters.panels[0], *parameters.panels[1:]]
+        lines = self.lines * (self.panels[0] + sum(self.panels[1:]) * (1 + 3 * needs.backward))
         require_memory(lines * layout.PANEL_BYTES, f"a batch of {needs.rows:,} rows")
         self.records: list[object] = []
         widest = max(self.panels) * self.lanes
@@ -72,14 +72,11 @@ class Workspace(Arena):
             layers[0].grad = self._matrix(self.panels[0])
             self.input_gradient = self.arrays[-1].reshape(-1, self.lines, lanes).transpose(1, 0, 2)
         batch = layout.Batch(layers=ctypes.addressof(layers), depth=len(spec.layers))
-        columns = self.parameters.panels[0] * lanes
-        if needs.lists or needs.entries is not None:
-            entries = (needs.rows + 2) * (columns + lanes) if needs.entries is None else needs.entries
-            batch.row_lists = self._lists(needs.rows, entries * needs.lists)
-            if needs.backward:
-                batch.column_lists = self._lists(columns, entries)
+        if needs.csr:
+            batch.row_lists = self._lists(needs.rows, 0)
         batch.level, batch.row_total = self.new(self.lines, fill=1), self.new(self.lines, fill=1)
         batch.row_loss, batch.row_hit, batch.row_weight = (self.new(self.lines) for _ in range(3))
+        batch.row_label = self.new(self.lines, np.int32)
         return batch
 
     def equip(self, worker: layout.Worker, batch: layout.Batch) -> None:
@@ -87,7 +84,19 @@ class Workspace(Arena):
         lanes, widest = self.lanes, max(self.panels[1:]) * self.lanes
         worker.batch, worker.ones, worker.zeros = batch, self.ones, self.zeros
         worker.scale, worker.shift, worker.offset_product = (self.new(widest) for _ in range(3))
-        worker.one_row = self._lists(1, (max(self.panels) + 1) * lanes)
-        # A strip of transposed weights, a block of gradient, or a transposed panel of input.
-        lines = max(TILES.width * (widest + 1), TILES.list_width * lanes, self.lines * self.needs.lists)
+        starts = self.array(len(self.panels), np.int64)
+        starts[1:] = np.cumsum(self.panels[:-1]) * lanes + lanes * np.arange(1, len(self.panels))
+        worker.one_row = self._lists(len(starts), int(starts[-1]))
+        worker.one_row.start = address(starts)
+        if self.needs.window:
+            inputs, rules = self.parameters.spec.inputs, (layout.Rule * self.needs.window)()
+            self.records.append(rules)
+            worker.backlog = layout.Backlog(
+                rules=ctypes.addressof(rules),
+                applied=self.new(inputs, np.int64),
+                columns=self._lists(inputs, self.needs.entries),
+                present=self.new(inputs + 1, np.int64),
+            )
+        # A strip of transposed weights, or a chunk of gradient.
+        lines = TILES.sparse_width * (max(widest, CHUNK) + 9)
         worker.scratch = address(self.array(lines * lanes if self.needs.backward else widest))

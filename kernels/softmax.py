@@ -1,0 +1,64 @@
+"""Softmax over the rows of a layer's output.
+
+It takes one pass over the rows for each stage: a single row's stages would only wait for one another.
+"""
+
+import math
+
+from .jit import inline, kernel
+from .layout import Layer, Matrix
+from .maths import exp
+from .memory import lanes_of, load, store
+from .vector import Pointer, Vector, first_lane, first_true, iota, max_lanes, maximum, sum_lanes, where
+
+
+@inline
+def _tail(z: Pointer, count: int) -> Vector:
+    """A row's last panel, with minus infinity after its `count` outputs."""
+    return where(iota(load(z)) < count, load(z), -math.inf)
+
+
+@kernel
+def find_tops(layer: Layer, start: int, stop: int, tops: Pointer, winners: Pointer) -> None:
+    """Each row's largest output, and the first column that holds it."""
+    output, stride, last, lanes = (
+        layer.output.data,
+        layer.output.panel_stride,
+        layer.panels - 1,
+        lanes_of(tops),
+    )
+    left = layer.units - last * lanes
+    for row in range(start, stop):
+        z = output + row * lanes
+        top = tail = _tail(z + last * stride, left)
+        for panel in range(last):
+            top = maximum(top, load(z + panel * stride))
+        top = max_lanes(top)
+        winner = last * lanes + (first_true(tail == top) & (lanes - 1))
+        for panel in range(last - 1, -1, -1):
+            lane = first_true(load(z + panel * stride) == top)
+            winner = panel * lanes + lane if lane < lanes else winner
+        tops[row], winners[row] = first_lane(top), winner
+
+
+@kernel
+def exponentiate(layer: Layer, start: int, stop: int, tops: Pointer, target: Matrix, totals: Pointer) -> None:
+    """target = exp(output - top), and each row's sum of that."""
+    output, stride, last, lanes = (
+        layer.output.data,
+        layer.output.panel_stride,
+        layer.panels - 1,
+        lanes_of(tops),
+    )
+    left, results = layer.units - last * lanes, target.data
+    for row in range(start, stop):
+        z, result, top = output + row * lanes, results + row * lanes, tops[row]
+        for panel in range(last):
+            store(result + panel * stride, exp(load(z + panel * stride) - top))
+        store(result + last * stride, exp(_tail(z + last * stride, left) - top))
+    for row in range(start, stop):
+        result = results + row * lanes
+        total = load(result)
+        for panel in range(1, last + 1):
+            total += load(result + panel * stride)
+        totals[row] = first_lane(sum_lanes(total))
