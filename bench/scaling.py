@@ -154,7 +154,7 @@ def _modelled_gain(
 
 def cost_model(options: argparse.Namespace) -> None:
     """Modelled, not measured: the gain of ten epochs of Adam over a local fit on one thread."""
-    clusters = [(workers, gigabits) for gigabits in (1, 10, 100) for workers in (8, 64)]
+    clusters = [(workers, gigabits) for gigabits in (1, 10) for workers in (8, 64)]
     print("Network | Rows |", " | ".join(f"{count} at {speed} Gbit/s" for count, speed in clusters))
     for hidden, batch_size in ROW_SECONDS:
         for rows in (60_000, 1_000_000, 100_000_000):

@@ -1,4 +1,6 @@
 import contextlib
+import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from fastmlp import MLP, Dense
 def _cluster(workers, threads):
     distributed = pytest.importorskip("distributed")
     with (
+        mock.patch.dict(os.environ),  # Dask sets its workers' thread limits in this process too
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=threads,
