@@ -32,7 +32,7 @@ def numbers(name: str, value: Any) -> Array:
     if value is None:
         raise TypeError(f"{name} must be an array of numbers, not None")
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     elif _is_mixed_frame(value):
         value = value.to_numpy(float, na_value=np.nan)
     try:

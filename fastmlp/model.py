@@ -49,10 +49,11 @@ class Model(Stateful):
         if validation is None:
             return data, None
         if isinstance(validation, float | np.floating):
-            return hold_out(data, validation, training.stream(self.seed, training.SPLIT))
+            return hold_out(data, float(validation), training.stream(self.seed, training.SPLIT))
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             raise TypeError("validation must be (X, y), (X, y, sample_weight) or a share such as 0.1")
-        return data, self.checked(self._aligned(validation[0], names), *validation[1:], role="validation ")
+        X, weights = self._aligned(validation[0], names), validation[2] if len(validation) == 3 else None
+        return data, self.checked(X, validation[1], weights, role="validation ")
 
     def run_epoch(
         self,

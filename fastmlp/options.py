@@ -9,10 +9,11 @@ from typing import Any
 def whole(name: str, value: Any, least: int = 1, most: int = 2**62) -> int:
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if not least <= value <= most:
-        bound = f"at least {least}" if value < least else f"at most {most:,}"
+    number = int(value)
+    if not least <= number <= most:
+        bound = f"at least {least}" if number < least else f"at most {most:,}"
         raise ValueError(f"{name} must be {bound}, not {value}")
-    return int(value)
+    return number
 
 
 def real(name: str, value: Any, low: float = 0.0, high: float = math.inf, ends: str = "[)") -> float:

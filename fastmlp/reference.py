@@ -74,7 +74,7 @@ def uniform(seed: int, stream: int, count: int) -> Array:
     x = np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B1) + np.uint32(key ^ key >> 16)
     x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
     x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
-    return (x >> 8).astype(np.float32) / np.float32(2**24)
+    return (x >> 8).astype(np.float32) / np.float32(2**24)  # type: ignore[no-any-return]
 
 
 LINKS: dict[str, Any] = {

@@ -44,7 +44,7 @@ def batch_scales(data: Data, steps: Steps) -> np.ndarray | None:
         return None
     weights = data.weights[data.index(slice(None))]
     totals = np.add.reduceat(weights, np.arange(steps.count) * steps.batch_size, dtype=float)
-    return np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)  # type: ignore[no-any-return]
+    return np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
 
 
 def run_pass(

@@ -92,9 +92,10 @@ def test_the_file_holds_plain_arrays_that_need_no_kernels(path):
 
 
 def test_a_file_opens_under_another_vector_width(path):
+    small(dtype="float64").save(path)
     code = "import sys, fastmlp; print(fastmlp.load(sys.argv[1]).predict_proba([range(6)] * 9).tolist())"
     output = json.loads(support.python(code, path, **support.GENERIC_CPU))
-    assert_close(output, fastmlp.load(path).predict_proba([range(6)] * 9), 1e-6)
+    assert_close(output, fastmlp.load(path).predict_proba([range(6)] * 9), 1e-12)
 
 
 def test_a_file_of_format_1_still_opens_and_trains():

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 from fastmlp import MLP, SGD, Adam, Dense, DivergenceError
+from fastmlp.data import Steps
 from tests import support
 from tests.support import DTYPES, WHOLE_RUN, assert_close, assert_same, everything, twins
 
@@ -99,6 +100,18 @@ def test_threads_validation_and_copies_change_no_bit(monkeypatch, name, dtype):
     continued.fit(X, y, 1, BATCH)
     for model in watched, continued:
         assert_same(everything(model), everything(plain))
+
+
+@WITH_STATE
+def test_an_interrupted_epoch_leaves_no_update_pending(name):
+    model, twin = (MLP(COLUMNS, layers(), optimizer=OPTIMIZERS[name], dtype="float64") for _ in range(2))
+    order, data = np.tile(np.arange(ROWS), 4000), model.checked(X, y)
+    turns = model.backend.train(data.select(order), Steps(BATCH, len(order) // BATCH))
+    done = next(turns).rows
+    turns.close()  # as Ctrl-C does
+    assert 0 < done < len(order)
+    list(twin.backend.train(data.select(order[:done]), Steps(BATCH, done // BATCH)))
+    assert_close(everything(model), everything(twin), 1e-7)
 
 
 def test_divergence_leaves_no_update_pending():

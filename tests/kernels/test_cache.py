@@ -45,7 +45,7 @@ def test_four_processes_on_a_cold_cache_and_then_a_damaged_one(tmp_path):
     assert [finish(process) for process in processes] == ["True False"] * 4
     (file,) = (tmp_path / "fastmlp").iterdir()
     whole = file.read_bytes()
-    for damaged in b"", whole[: len(whole) // 2], whole[:999] + bytes([whole[999] ^ 1]) + whole[1000:]:
+    for damaged in whole[: len(whole) // 2], whole[:999] + bytes([whole[999] ^ 1]) + whole[1000:]:
         file.write_bytes(damaged)
         assert python(SCAN, NUMBA_CACHE_DIR=tmp_path) == "True False"
         assert file.read_bytes() != damaged

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP, SGD, Dense
-from tests.support import ACTIVATIONS, DTYPES, ONE_PASS, assert_close, features, targets, twins
+from tests.support import ACTIVATIONS, DTYPES, KINDS, ONE_PASS, assert_close, features, targets, twins
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
 
 
-def check_layers(dtype, rows, layers, bound):
+def check_layers(dtype, rows, layers, bound, inputs=9, kind="dense"):
     rng = np.random.default_rng(rows)
-    models = twins(9, layers, dtype, optimizer=SGD(0.1))
-    X, y = features(rng, rows, 9)[0], targets(rng, rows, models[0])
+    X, rescale = features(rng, rows, inputs, kind)
+    models = twins(inputs, layers, dtype, optimizer=SGD(0.1), rescale=rescale)
+    y = targets(rng, rows, models[0])
     results = [
         {
             "hidden": model.layer_output(X, 0),
@@ -41,6 +42,12 @@ def test_batch_norm_at_every_edge(dtype, rows):
     for units in (1, 7, 8, 9, 15, 16, 17, 49):
         layers = [Dense(units, "tanh", batch_norm=True), Dense(3)]
         check_layers(dtype, rows, layers, ONE_PASS[dtype] * (10 if rows < 4 and dtype == "float32" else 1))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_batch_norm_behind_every_kind_of_input(dtype, kind):
+    """Large enough for zeros to be skipped."""
+    check_layers(dtype, 300, [Dense(50, "tanh", batch_norm=True), Dense(3)], ONE_PASS[dtype], 70, kind)
 
 
 def test_a_large_mean_does_not_cancel_the_variance(dtype):

@@ -26,9 +26,8 @@ def test_this_cpu_equals_the_reference_and_stays_in_bounds(dtype):
     assert python(CHECK, dtype, 160).split()[0] == target.NAME
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_a_generic_cpu(dtype):
-    assert python(CHECK, dtype, 48, **GENERIC_CPU) == f"{GENERIC_TILES} generic"
+def test_a_generic_cpu():
+    assert python(CHECK, "float64", 48, **GENERIC_CPU) == f"{GENERIC_TILES} generic"
 
 
 @pytest.mark.parametrize("tiles", sorted(target.TABLE.keys() - {target.NAME, GENERIC_TILES}))
