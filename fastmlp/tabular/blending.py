@@ -18,7 +18,7 @@ def sharpness(logits: Array, y: Array, weights: Array) -> float:
 
 
 def shares(predictions: list[Array], y: Array, weights: Array, classifies: bool) -> Array:
-    """The likeliest mixture of the predictions, each (rows, outputs). A prior pulls it towards equal shares."""
+    """The likeliest mixture of the predictions, each (rows, outputs), under a prior for equal shares."""
     picked = np.array([p[np.arange(len(y)), y if classifies else 0] for p in predictions])
 
     def cost(scores: Array) -> float:

@@ -5,21 +5,24 @@ fitting. Only what they found is kept, as JSON, so a saved model does not depend
 """
 
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
 from ..data import Array
 from . import values
+from .frames import listing
 
 MOST_LEVELS = 64  # of a category get a flag each
 MOST_WORDS = 256
+MOST_STRAYS = 20  # other values that a column of numbers or dates may have
+FEW_ROWS = 64  # are looked up one by one, which spares them the fixed costs of pandas
 TEXT_ROWS, TEXT_LENGTH = 20_000, 2_000  # words are chosen from so many rows, and read from so many characters
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key|index|row_? ?(?:names?|number)?)$|^unnamed|^$)|[a-z]I[dD]$")
 _TOKEN = r"\w+"
@@ -28,7 +31,9 @@ _TOKEN = r"\w+"
 @dataclass
 class Parts:
     measures: list[Array] = field(default_factory=list)
-    flags: Any = None  # a CSR matrix
+    width: int = 0  # how many flags there are; flag `flags[i]` is set in row `rows[i]`
+    rows: Array = field(default_factory=lambda: np.empty(0, int))
+    flags: Array = field(default_factory=lambda: np.empty(0, int))
 
 
 @dataclass
@@ -47,8 +52,10 @@ class Number(Column):
     decimal: str | None = None
 
     def read(self, column: pd.Series) -> Parts:
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            return Parts([column.to_numpy(np.float64)])
         column = _plain(column)
-        if values.infer_kind(column) == "text" and (truth := _truth(column)) is not None:
+        if not pd.api.types.is_numeric_dtype(column) and (truth := _truth(column)) is not None:
             column = truth
         shown = None if pd.api.types.is_numeric_dtype(column) else values.decimal_shown(column)
         numbers = values.to_numbers(column, shown or self.decimal)
@@ -64,9 +71,9 @@ class Date(Column):
         days = (dates - pd.Timestamp(0).as_unit("us")) / pd.Timedelta(days=1).as_unit("us")
         parts = (
             days,
-            dates.dt.dayofyear,
+            dates.dt.day_of_year,
             dates.dt.day,
-            dates.dt.dayofweek,
+            dates.dt.day_of_week,
             dates.dt.hour + dates.dt.minute / 60,
         )
         return Parts([part.to_numpy(np.float64, na_value=np.nan) for part in parts])
@@ -80,8 +87,16 @@ class Category(Column):
     flagged: int
     table: list[list[float]]  # (measures, levels + 1); the last entry is for unseen levels
 
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {level: i for i, level in enumerate(self.levels)}
+
     def codes(self, column: pd.Series) -> Array:
         """Positions in `levels`, or -1. A new spelling of one level, such as YES for yes, counts as it."""
+        if len(column) <= FEW_ROWS:
+            known = [self._positions.get(cell) if type(cell) is str else None for cell in column.tolist()]
+            if None not in known:
+                return np.array(known)
         rows, distinct = pd.factorize(_text(column))
         levels = pd.Index(self.levels, dtype=str)
         codes: Array = levels.get_indexer(distinct)
@@ -91,12 +106,29 @@ class Category(Column):
 
     def read(self, column: pd.Series) -> Parts:
         codes = self.codes(column)
-        shown = (codes >= 0) & (codes < self.flagged)
-        flags = sparse.csr_array(
-            (np.ones(shown.sum(), np.uint8), codes[shown], np.r_[0, shown.cumsum()]),
-            (len(codes), self.flagged),
-        )
-        return Parts([np.array(measure, float)[codes] for measure in self.table], flags)
+        rows = np.flatnonzero((codes >= 0) & (codes < self.flagged))
+        return Parts([measure[codes] for measure in self._measures], self.flagged, rows, codes[rows])
+
+    @cached_property
+    def _measures(self) -> Array:
+        return np.array(self.table, float)
+
+
+@dataclass
+class Mostly(Column):
+    """Numbers or dates among a few other values, such as "10+", which are missing but have a flag each."""
+
+    holds: values.Kind
+    convention: Any  # the decimal mark, or whether the day is first
+    strays: list[str]
+
+    def read(self, column: pd.Series) -> Parts:
+        text = _text(column)
+        parts = Category(self.name, "", self.strays, len(self.strays), []).read(text)
+        if _plain(column).dtype.kind not in "biufM":
+            column = text.where(_fits(text, self.holds))
+        parts.measures = KINDS[self.holds](self.name, "", self.convention).read(column).measures
+        return parts
 
 
 @dataclass
@@ -106,10 +138,18 @@ class Words(Column):
     def read(self, column: pd.Series) -> Parts:
         rows, distinct = pd.factorize(_text(column).str.slice(0, TEXT_LENGTH))
         counter = CountVectorizer(vocabulary=self.words, token_pattern=_TOKEN, binary=True, dtype=np.uint8)
-        return Parts([distinct.str.len().to_numpy(np.float64)[rows]], counter.transform(distinct)[rows])
+        lengths = distinct.str.len().to_numpy(np.float64)
+        return Parts([lengths[rows]], len(self.words), *counter.transform(distinct)[rows].nonzero())
 
 
-KINDS = {"ignored": Column, "number": Number, "date": Date, "category": Category, "words": Words}
+KINDS: dict[str, Any] = {
+    "ignored": Column,
+    "number": Number,
+    "date": Date,
+    "mostly": Mostly,
+    "category": Category,
+    "words": Words,
+}
 
 
 def to_json(column: Column) -> dict[str, Any]:
@@ -153,6 +193,20 @@ def _text(column: pd.Series) -> pd.Series:
     return values.to_text(_plain(column) if column.dtype == object else column).fillna("").astype(str)
 
 
+def _fits(text: pd.Series, kind: values.Kind) -> Array:
+    rows, distinct = pd.factorize(text)
+    return values.looks_like(pd.Series(distinct).str.lower(), kind).to_numpy(bool)[rows]  # type: ignore[no-any-return]
+
+
+def _learn_mostly(name: str, column: pd.Series, kind: values.Kind) -> Column:
+    text = _text(column)
+    fits = _fits(text, kind)
+    strays = text[~fits & ~text.str.lower().isin(values.MISSING_WORDS)].value_counts().index.tolist()
+    shown = values.decimal_shown if kind == "number" else values.dayfirst_shown
+    phrase = f"mostly {kind}s, but also {listing(strays, 3)}"
+    return Mostly(name, phrase, kind, shown(text[fits]), strays[:MOST_STRAYS])
+
+
 def _learn_number(name: str, column: pd.Series) -> Column:
     decimal = None if pd.api.types.is_numeric_dtype(column) else values.decimal_shown(column)
     numbers = values.to_numbers(column, decimal)
@@ -191,26 +245,27 @@ def _learn_text(name: str, column: pd.Series, targets: Array, room: int, seed: i
     counts = counts[: max(int((counts > 1).sum()), 1)]  # a level seen once stands in for unseen ones
     category = Category(name, phrase, counts.index.tolist(), min(most, len(counts)), [])
     codes, parts = category.codes(text), category.read(text)
-    category.table.append(np.log([*counts, 1]).tolist())
-    parts.measures.append(np.array(category.table[0])[codes])
-    for (
-        target
-    ) in targets.T:  # a training row gets its level's mean over other rows, so its target cannot leak
+    table = [np.log([*counts, 1])]
+    parts.measures.append(table[0][codes])
+    for target in targets.T:
+        # A training row gets its level's mean over other rows, so that its own target cannot leak.
         folds = KFold(min(5, len(text)), shuffle=True, random_state=seed)
         encoder = TargetEncoder(target_type="continuous", smooth=5.0, cv=folds)
         parts.measures.append(encoder.fit_transform(codes[:, None], target)[:, 0])
-        category.table.append(encoder.transform(np.r_[: len(counts), -1][:, None])[:, 0].tolist())
-    return category, parts
+        table.append(encoder.transform(np.r_[: len(counts), -1][:, None])[:, 0])
+    return replace(category, table=np.array(table).tolist()), parts
 
 
 def learn(name: str, column: pd.Series, targets: Array, room: int, seed: int) -> tuple[Column, Parts]:
     """How to read a column, and its training rows so read. `room` is its share of the network's inputs."""
     declared = isinstance(column.dtype, pd.CategoricalDtype)
     column = _plain(column)
-    kind = "text" if declared else values.infer_kind(column, typos=1)
+    kind = "text" if declared else values.infer_kind(column, typos=MOST_STRAYS)
     if kind == "text":
         return _learn_text(name, column, targets, room, seed)
-    if kind == "number":
+    if values.infer_kind(column) != kind:
+        reader = _learn_mostly(name, column, kind)
+    elif kind == "number":
         reader = _learn_number(name, column)
     else:
         reader = Date(name, "date", None if column.dtype.kind == "M" else values.dayfirst_shown(column))

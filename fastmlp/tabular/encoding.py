@@ -32,8 +32,12 @@ class Table:
     @classmethod
     def join(cls, parts: list[Parts], rows: int) -> "Table":
         measures = np.column_stack([np.empty((rows, 0)), *(m for part in parts for m in part.measures)])
-        flags = [sparse.csr_array(part.flags) for part in parts if part.flags is not None]
-        return cls(measures, sparse.hstack([sparse.csr_array((rows, 1), dtype=np.uint8), *flags], "csr"))
+        starts = np.cumsum([1, *(part.width for part in parts)])
+        shifted = [(part.rows, part.flags + start) for part, start in zip(parts, starts, strict=False)]
+        places = np.concatenate([np.empty((2, 0), np.int32), *shifted], axis=1, dtype=np.int32)
+        return cls(
+            measures, sparse.csr_array((np.ones(places.shape[1], np.uint8), places), (rows, starts[-1]))
+        )
 
     def __len__(self) -> int:
         return len(self.measures)
@@ -102,6 +106,11 @@ class Encoding:
 
     def width(self, table: Table) -> int:
         return len(self.center) + len(self.gaps) + len(self.starts) + int(table.flags.shape[1])
+
+    def gains(self, width: int, values: float, ramps: float) -> Array:
+        """A factor for each input: these on the scaled values and on the ramps, and 1 on the flags."""
+        counts = [len(self.center), len(self.gaps), len(self.starts)]
+        return np.repeat(np.array([values, 1, ramps, 1], np.float32), [*counts, width - sum(counts)])
 
     def _ramps(self, x: Array) -> Array:
         places = np.zeros(x.shape, np.float32)  # 2.5 is half way through the third bin

@@ -1,10 +1,11 @@
 """Two families of networks, each trained on five folds of the rows, and the blend of their predictions."""
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,11 +21,12 @@ from .encoding import Encoding, Table
 from .members import Fold, Recipe, Task
 
 Result = TypeVar("Result")
+Trained = list[tuple[MLP, Array]]  # a network for each fold, with its logits on the held rows
 
 FOLDS = 5
 MOST_HELD = 10_000  # rows of a fold; the rest of a larger fifth is trained on
-TRIAL_ROWS = 1_000  # with so many held rows, the first fold shows whether a family is worth training
-LEAST_SHARE = 0.12
+TRIAL_ROWS = 1_000  # with so many held rows, the first fold alone settles the blend
+LEAST_SHARE = 0.2  # that makes a family worth training on the other folds
 
 
 @dataclass
@@ -58,6 +60,16 @@ class Ensemble:
             for family in self.families:
                 result[rows] += family.share * family.predict(X, threads)
         return result
+
+    def check(self, table: Table, outputs: int) -> None:
+        """Refuse the parts of a file that do not belong together."""
+        shapes = {(net.inputs, net.layers[-1].units) for family in self.families for net in family.networks}
+        if (
+            shapes != {(self.encoding.width(table), outputs)}
+            or table.measures.shape[1] != len(self.encoding.center)
+            or not all(family.networks for family in self.families)
+        ):
+            raise ValueError("its columns, networks and target do not fit together")
 
     def pack(self) -> tuple[list[dict[str, Any]], State]:
         arrays, header = files.prefixed("encoding", self.encoding.arrays), []
@@ -138,8 +150,7 @@ def split(task: Task, rng: np.random.Generator) -> list[Fold]:
     return folds
 
 
-def _blend(task: Task, folds: list[Fold], trained: list[list[tuple[MLP, Array]]]) -> list[Family]:
-    """A family for each list of networks, which come with their logits on the folds' held rows."""
+def _blend(task: Task, folds: list[Fold], trained: list[Trained]) -> list[Family]:
     held = np.concatenate([fold.held for fold in folds])
     y, weights = task.y[held], np.ones(len(held)) if task.weights is None else task.weights[held]
     families, predictions = [], []
@@ -155,20 +166,31 @@ def _blend(task: Task, folds: list[Fold], trained: list[list[tuple[MLP, Array]]]
     return families
 
 
+def _train_families(crew: _Crew, task: Task, folds: list[Fold], recipes: list[Recipe]) -> list[Trained]:
+    results = crew.run([partial(members.train, task, fold, recipe) for recipe in recipes for fold in folds])
+    return [results[start : start + len(folds)] for start in range(0, len(results), len(folds))]
+
+
+def _train_after_trial(crew: _Crew, task: Task, folds: list[Fold], recipes: list[Recipe]) -> list[Family]:
+    """Blend on the first fold, then give each family further networks by the share that it earned."""
+    trials = dict(zip(recipes, _train_families(crew, task, folds[:1], recipes), strict=True))
+    shares = [family.share for family in _blend(task, folds[:1], list(trials.values()))]
+    kept = [recipe for recipe, share in zip(recipes, shares, strict=True) if share >= LEAST_SHARE]
+    crew.advance((FOLDS - 1) * (len(recipes) - len(kept)))
+    families = _blend(task, folds[:1], [trials[recipe] for recipe in kept])
+    for recipe, family in zip(kept, families, strict=True):
+        rest = folds[1 : min(math.ceil(family.share * (FOLDS + 1)), recipe.networks)]
+        crew.advance(FOLDS - 1 - len(rest))
+        if not recipe.keep_best:  # nothing needs the held rows now
+            rest = [replace(fold, rows=np.r_[fold.rows, fold.held]) for fold in rest]
+        family.networks += [network for network, _ in _train_families(crew, task, rest, [recipe])[0]]
+    return families
+
+
 def train(task: Task, rng: np.random.Generator, threads: int | None, progress: bool | None) -> Ensemble:
     folds, recipes = split(task, rng), members.recipes(task)
-    trained: dict[Recipe, list[tuple[MLP, Array]]] = {recipe: [] for recipe in recipes}
     with _crew(threads, progress, FOLDS * (1 + len(recipes))) as crew:
         folds = crew.run([partial(members.scout, task, fold) for fold in folds])
-        for stage in (folds[:1], folds[1:]) if len(folds[0].held) >= TRIAL_ROWS else (folds,):
-            jobs = [(fold, recipe) for recipe in trained for fold in stage]
-            results = crew.run([partial(members.train, task, *job) for job in jobs])
-            for (_, recipe), result in zip(jobs, results, strict=True):
-                trained[recipe].append(result)
-            done = len(trained[jobs[0][1]])
-            families = _blend(task, folds[:done], list(trained.values()))
-            for recipe, family in zip(list(trained), families, strict=True):
-                if done < FOLDS and family.share < LEAST_SHARE:
-                    del trained[recipe]
-                    crew.advance(FOLDS - done)
-    return Ensemble(task.encoding, families)
+        if len(folds[0].held) >= TRIAL_ROWS:
+            return Ensemble(task.encoding, _train_after_trial(crew, task, folds, recipes))
+        return Ensemble(task.encoding, _blend(task, folds, _train_families(crew, task, folds, recipes)))

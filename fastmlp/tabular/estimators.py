@@ -1,5 +1,7 @@
 """scikit-learn estimators that take a table as it comes."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -53,6 +55,15 @@ def _weights(sample_weight: Any, rows: int) -> Array:
     return np.broadcast_to(weights / weights.max(), rows)
 
 
+@contextlib.contextmanager
+def _reading_cells() -> Iterator[None]:
+    try:
+        yield
+    except values.AmbiguousValueError as error:
+        error.add_note("An estimator has no such option: convert the column to numbers or dates first.")
+        raise
+
+
 class _Tabular(BaseEstimator):  # type: ignore[misc]
     def __init__(
         self, *, random_state: Any = 0, threads: int | None = None, progress: bool | None = None
@@ -69,9 +80,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
     def _threads(self) -> int | None:
         return None if self.threads is None else options.whole("threads", self.threads, 1, MAX_THREADS)
 
-    def _learn(
-        self, X: Any, frame: pd.DataFrame, named: bool, y: Array, weights: Array, classes: int
-    ) -> None:
+    def _learn(self, frame: pd.DataFrame, named: bool, y: Array, weights: Array, classes: int) -> None:
         """Train, and change the estimator only once that has succeeded."""
         threads, seed = self._threads(), int(check_random_state(self.random_state).randint(2**31 - 1))
         require_columns(frame, frame.columns)
@@ -80,9 +89,10 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         targets = y[:, None]
         if classes:
             commonest = np.argsort(-np.bincount(y, minlength=classes), kind="stable")
-            targets = targets == commonest[: 1 if classes == 2 else ENCODED_CLASSES]
+            targets = (targets == commonest[: 1 if classes == 2 else ENCODED_CLASSES]).astype(np.float64)
         room = max(FLAG_ROOM // frame.shape[1], 4)
-        learnt = [columns.learn(name, column, targets, room, seed) for name, column in frame.items()]
+        with _reading_cells():
+            learnt = [columns.learn(name, column, targets, room, seed) for name, column in frame.items()]
         readers, table = [reader for reader, _ in learnt], Table.join([parts for _, parts in learnt], len(y))
         del learnt
         uneven = weights / weights.mean() if np.ptp(weights) else None
@@ -112,7 +122,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             frame = frame.set_axis(list(self.columns_), axis=1)
         used = [reader for reader in self._readers if type(reader) is not columns.Column]
         require_columns(frame, [reader.name for reader in used])
-        table = Table.join([reader.read(frame[reader.name]) for reader in used], len(frame))
+        with _reading_cells():
+            table = Table.join([reader.read(frame[reader.name]) for reader in used], len(frame))
         return self._ensemble.predict(table, self._threads())
 
     def _target_json(self) -> dict[str, Any]:
@@ -153,7 +164,7 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
         weights = _weights(sample_weight, len(frame))
         if self.class_weight is not None:
             weights = _weights(weights * self._class_weights(classes, labels, weights)[labels], len(frame))
-        self._learn(X, frame, named, labels, weights, len(classes))
+        self._learn(frame, named, labels, weights, len(classes))
         self.classes_ = classes
         return self
 
@@ -185,8 +196,11 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
         weight = self.class_weight
         if isinstance(weight, dict):
             weight = [float(weight.get(label, 1)) for label in self.classes_.tolist()]
-        labels = self.classes_.astype(str) if self.classes_.dtype.kind in "mM" else self.classes_
-        return {"classes": labels.tolist(), "class_type": self.classes_.dtype.str, "class_weight": weight}
+        return {
+            "classes": self.classes_.tolist(),
+            "class_type": self.classes_.dtype.str,
+            "class_weight": weight,
+        }
 
 
 def _classes(y: pd.Series) -> tuple[Array, Array]:
@@ -206,14 +220,15 @@ def _classes(y: pd.Series) -> tuple[Array, Array]:
         raise ValueError(f"y has only one class, {found.tolist()[0]!r}: there is nothing to tell apart")
     if len(found) > MOST_CLASSES:
         raise ValueError(
-            f"y has {len(found):,} classes; the limit is {MOST_CLASSES:,}. For a quantity, use TabularRegressor"
+            f"y has {len(found):,} classes; the limit is {MOST_CLASSES:,}. "
+            "For a quantity, use TabularRegressor"
         )
     classes, positions = np.unique(found, return_inverse=True)
     return classes, positions[codes]
 
 
 class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
-    """An ensemble of MLPs that predicts a number for each row of a table, with no tuning. See docs/tables.md."""
+    """An ensemble of MLPs that predicts a number for each row, with no tuning. See docs/tables.md."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         frame, named = as_frame(X)
@@ -228,7 +243,7 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         numbers /= unit
         mean = float(np.average(numbers, weights=weights)) if np.ptp(numbers) else float(numbers[0])
         spread = float(np.average((numbers - mean) ** 2, weights=weights) ** 0.5)
-        self._learn(X, frame, named, (numbers - mean) / (spread or 1), weights, 0)
+        self._learn(frame, named, (numbers - mean) / (spread or 1), weights, 0)
         self._scaling = [unit, mean, spread, float(numbers.min()), float(numbers.max())]
         return self
 
@@ -252,9 +267,10 @@ def load(path: files.FilePath) -> TabularClassifier | TabularRegressor:
             model.classes_ = np.array(header["classes"], header["class_type"])
         else:
             model = TabularRegressor(random_state=header["random_state"])
-            model._scaling = [float(value) for value in header["scaling"]]
+            model._scaling = np.asarray_chkfinite(header["scaling"], float).reshape(5).tolist()
         readers = [columns.from_json(fields) for fields in header["columns"]]
-        model._adopt(
-            readers, header["named"], Ensemble.unpack(header["ensemble"], arrays), header["metadata"]
-        )
+        ensemble = Ensemble.unpack(header["ensemble"], arrays)
+        blank = Table.join([reader.read(pd.Series([np.nan])) for reader in readers], 1)
+        ensemble.check(blank, len(header.get("classes", [None])))
+        model._adopt(readers, header["named"], ensemble, header["metadata"])
         return model

@@ -16,15 +16,17 @@ def listing(names: Iterable[Any], most: int = 20) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
+def _from_polars(column: Any) -> Any:
+    if column.dtype.is_nested():
+        return column.to_list()
+    declared = column.dtype.base_type().__name__ in ("Categorical", "Enum")
+    return pd.Categorical(column.to_numpy()) if declared else column.to_numpy()
+
+
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     """A frame whose labels are strings, and whether they are the caller's rather than positions."""
     if hasattr(X, "iter_columns"):  # polars, whose own conversion would need pyarrow
-        X = pd.DataFrame(
-            {
-                column.name: list(column) if column.dtype.is_nested() else column.to_numpy()
-                for column in X.iter_columns()
-            }
-        )
+        X = pd.DataFrame({column.name: _from_polars(column) for column in X.iter_columns()})
     elif hasattr(X, "to_pandas"):
         X = X.to_pandas()
     named = isinstance(X, pd.DataFrame)

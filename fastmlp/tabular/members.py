@@ -29,14 +29,19 @@ class Recipe:
     epochs: int
     least_steps: int  # a small table gets more epochs
     most_rows: int  # and a large one fewer: the rows that a network sees in all, but at least one epoch
-    smoothing: float = 0.0
-    keep_best: bool = True
     lr: float = 1e-2
+    smoothing: float = 0.0
+    keep_best: bool = True  # the epoch with the least loss on the held rows, rather than the last
+    values: float = 1.0  # a gain on the measures' scaled values
+    ramps: float = 1.0  # and on their piecewise-linear codes
+    networks: int = 5  # at most, where a trial decides
 
 
 SCOUT = Recipe((128,), "relu", 0.1, 0.5, 6, 120, 100_000)
-SHALLOW = Recipe((256,), "relu", 0.1, 0.5, 30, 400, 300_000)
-DEEP = Recipe((128, 128, 128), "silu", 0.05, 0.3, 40, 600, 1_000_000, smoothing=0.1, keep_best=False)
+SHALLOW = Recipe((256,), "relu", 0.1, 0.5, 30, 400, 300_000, values=2)
+DEEP = Recipe((96,) * 3, "silu", 0.0, 0.3, 40, 600, 290_000, 2e-2, smoothing=0.1, keep_best=False, values=3)
+WIDE = replace(DEEP, units=(192,) * 3, values=2, ramps=0.3, networks=4)
+WIDE_ROWS = 10_000  # from which WIDE takes the place of DEEP
 
 
 @dataclass
@@ -53,10 +58,9 @@ class Task:
         self.width = self.encoding.width(self.table)
         self._inputs = self.encoding.apply(self.table) if len(self.y) * self.width <= BLOCK_VALUES else None
 
-    def data(self, rows: Array, gains: Array | None) -> Data:
+    def data(self, rows: Array, gains: Array | float = 1.0) -> Data:
         X = self.encoding.apply(self.table[rows]) if self._inputs is None else self._inputs[rows]
-        if gains is not None:
-            X *= gains
+        X *= gains
         y = self.y[rows].astype(np.int32) if self.classes else self.y[rows, None].astype(np.float32)
         return Data(X, y, None if self.weights is None else self.weights[rows].astype(np.float32))
 
@@ -66,7 +70,7 @@ class Fold:
     rows: Array  # to train on, in random order
     held: Array
     seed: int
-    gains: Array | None = None  # a factor on each input
+    gains: Array | float = 1.0  # a factor on each input
 
     def batch_size(self) -> int:
         return int(
@@ -108,15 +112,15 @@ def train(task: Task, fold: Fold, recipe: Recipe, advance: Callable[[float], Non
     model = _network(task, recipe, fold.seed + len(recipe.units))
     backend, rng = model.backend, training.stream(model.seed, training.SHUFFLE)
     blocks = np.array_split(fold.rows, math.ceil(len(fold.rows) * task.width / BLOCK_VALUES))
-    held, rounds = task.data(fold.held, fold.gains), fold.epochs(recipe, task.width) * len(blocks)
-    whole = task.data(fold.rows, fold.gains) if len(blocks) == 1 else None
+    gains = task.encoding.gains(task.width, recipe.values, recipe.ramps) * fold.gains
+    held, rounds = task.data(fold.held, gains), fold.epochs(recipe, task.width) * len(blocks)
+    whole = task.data(fold.rows, gains) if len(blocks) == 1 else None
     lowest, best = math.inf, None
     for done in range(rounds):
-        data = whole or task.data(blocks[done % len(blocks)], fold.gains)
-        # Unlike `fit`, a step divides by its rows and not by its weight, which would mute a rare, heavy class.
-        steps = training.plan_steps(
-            len(data), math.ceil(len(data) / math.ceil(len(data) / fold.batch_size())), False
-        )
+        data = whole or task.data(blocks[done % len(blocks)], gains)
+        # Unlike `fit`, a step divides by its rows and not by its weight, which would mute a heavy class.
+        even = math.ceil(len(data) / math.ceil(len(data) / fold.batch_size()))
+        steps = training.plan_steps(len(data), even, batch_norm=False)
         steps.rates = SCHEDULE.factors(done * steps.count, steps.count, rounds * steps.count)
         for _ in training.run_pass(backend, data.select(rng.permutation(len(data))), steps):
             advance(0)
@@ -128,8 +132,7 @@ def train(task: Task, fold: Fold, recipe: Recipe, advance: Callable[[float], Non
         backend.restore(best)
     outputs = logits(model, held.X)
     header, state = model.pack(optimizer_state=False)  # a copy, free of the buffers of training
-    if fold.gains is not None:
-        state["0.weight"] *= fold.gains[:, None]
+    state["0.weight"] *= gains[:, None]
     return MLP.unpack(header, state), outputs
 
 
@@ -141,7 +144,7 @@ def scout(task: Task, fold: Fold, advance: Callable[[float], None]) -> Fold:
     """
     model, _ = train(task, fold, SCOUT, advance)
     model.threads = 1
-    X = task.data(fold.rows[:IMPORTANCE_ROWS], None).X
+    X = task.data(fold.rows[:IMPORTANCE_ROWS]).X
     if task.classes > 2:
         slopes = model.input_gradients(
             X, np.random.default_rng(fold.seed).integers(task.classes, size=len(X))
@@ -158,4 +161,4 @@ def scout(task: Task, fold: Fold, advance: Callable[[float], None]) -> Fold:
 
 
 def recipes(task: Task) -> list[Recipe]:
-    return [DEEP if len(task.y) < 10_000 else replace(DEEP, units=(192,) * 3, epochs=30), SHALLOW]
+    return [DEEP if len(task.y) < WIDE_ROWS else WIDE, SHALLOW]

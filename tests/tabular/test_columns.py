@@ -1,0 +1,205 @@
+"""Tables as they come: how the estimators read columns, and keep that in a file."""
+
+import datetime
+import decimal
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import fastmlp
+from fastmlp import TabularClassifier, TabularRegressor, files
+from fastmlp.tabular import columns
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def orders(rows, seed):
+    """A table of every kind of column, and a target to which each that is read adds its own term."""
+    rng = np.random.default_rng(seed)
+    shop, size = rng.integers(80, size=rows), rng.integers(1, 40, rows)
+    fillers = rng.integers(40, size=(rows, 2))
+    X = pd.DataFrame(
+        {
+            "order_id": rng.permutation(rows),
+            "token": [f"t{n:x}" for n in rng.integers(2**40, size=rows)],
+            "price": np.where(rng.random(rows) < 0.2, np.nan, rng.lognormal(0, 2, rows)),
+            "colour": rng.choice(["red", "green", "blue"], rows),
+            "shop": [f"shop{n}" for n in shop],
+            "gift": rng.random(rows) < 0.5,
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(1000, size=rows), "D"),
+            "note": [f"w{a} {rng.choice(['late', 'early'])} w{b}" for a, b in fillers],
+            "size": [str(n) if n < 30 else "30+" for n in size],
+            "country": "NZ",
+            "blank": np.nan,
+        }
+    )
+    terms = [X.price.isna(), X.price > 1, X.colour == "red", shop % 2, X.gift, X.day.dt.day_of_week > 4]
+    return X, np.sum([*terms, X.note.str.contains("late"), size > 15], axis=0, dtype=float)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return TabularRegressor().fit(*orders(1000, 0))
+
+
+@pytest.fixture
+def X():
+    return orders(100, 1)[0]
+
+
+def test_says_how_it_read_each_column(model):
+    assert model.columns_ == {
+        "order_id": "ignored: looks like an id",
+        "token": "ignored: looks like an id",
+        "price": "number",
+        "colour": "category (3 values)",
+        "shop": "category (80 values)",
+        "gift": "yes or no",
+        "day": "date",
+        "note": "text (42 words)",
+        "size": "mostly numbers, but also '30+'",
+        "country": "ignored: constant",
+        "blank": "ignored: empty",
+    }
+
+
+def test_learns_from_every_kind_of_column(model):
+    X, y = orders(500, 1)
+    assert np.mean((model.predict(X) - y) ** 2) < 0.1  # to miss any one term costs more than 0.12
+
+
+SAME = {
+    "reordered": lambda X: X[X.columns[::-1]],
+    "extra column": lambda X: X.assign(more=1),
+    "without the ignored": lambda X: X.drop(columns=["order_id", "country"]),
+    "repeated index": lambda X: X.set_axis([7] * len(X)),
+    "array": lambda X: X.to_numpy(),
+    "lists": lambda X: X.to_numpy().tolist(),
+    "polars": pl.from_pandas,
+    "polars types": lambda X: pl.from_pandas(X).cast({"colour": pl.Categorical, "day": pl.Date}),
+    "nullable": lambda X: X.convert_dtypes(),
+    "arrow": lambda X: X.convert_dtypes(dtype_backend="pyarrow"),
+    "objects": lambda X: X.astype(object),
+    "categories": lambda X: X.astype("category"),
+    "all text": lambda X: X.astype(str),
+    "respelled": lambda X: X.assign(colour=" " + X.colour.str.upper()),
+    "time zone": lambda X: X.assign(day=X.day.dt.tz_localize("UTC")),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_other_forms_of_a_table_predict_the_same(model, X, form):
+    assert model.predict(SAME[form](X)) == pytest.approx(model.predict(X), abs=1e-4)
+
+
+def test_polars_trains_the_same_model(X):
+    X = X.assign(grade=pd.Categorical(["1", "2", "3", "4"] * 25))
+    y = np.arange(100) % 3
+    ours, theirs = (TabularClassifier().fit(frame, y) for frame in (X, pl.from_pandas(X)))
+    assert ours.columns_ == theirs.columns_
+    assert np.array_equal(ours.predict_proba(X), theirs.predict_proba(X))
+
+
+def test_a_row_does_not_depend_on_the_others(model, X):
+    alone = [model.predict(X[i : i + 1])[0] for i in range(20)]
+    assert alone == pytest.approx(model.predict(X)[:20], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"colour": "mauve"},
+        {"shop": "new"},
+        {"note": "unheard of"},
+        {"size": "huge"},
+        {"price": 1e308},
+        {"price": -np.inf},
+        {"day": pd.Timestamp("2200-01-01")},
+        *({name: None} for name in ("price", "colour", "shop", "gift", "day", "note", "size")),
+    ],
+    ids=str,
+)
+def test_an_unseen_value_spoils_only_its_own_term(model, X, change):
+    assert np.abs(model.predict(X.assign(**change)) - model.predict(X)).mean() < 1
+
+
+def test_prediction_names_what_is_wrong(model, X):
+    with pytest.raises(ValueError, match="lacks the columns 'price'"):
+        model.predict(X.rename(columns={"price": "cost"}))
+    with pytest.raises(ValueError, match="'price', data row 1: 'cheap' is not a number"):
+        model.predict(X.assign(price="cheap"))
+    with pytest.raises(ValueError, match="convert the column"):
+        model.predict(X.assign(day="01/02/2021"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "first"),
+    [
+        (["1.234,5", "7,25", "n/a"], [1234.5, 7.25, np.nan]),
+        (["$5", "$1,200.50", ""], [5, 1200.5, np.nan]),
+        ([decimal.Decimal("1.5"), decimal.Decimal(2), None], [1.5, 2, np.nan]),
+        ([True, False, None], [1, 0, np.nan]),
+        (pd.to_timedelta([1, 2, None], "min"), [60, 120, np.nan]),
+        ([datetime.date(1970, 1, 2), datetime.date(1970, 1, 5), None], [1, 4, np.nan]),
+        (["13/01/1970", "02/01/1970", "?"], [12, 1, np.nan]),
+        ([*map(str, range(30)), "tbd", "<1"], [*range(30), np.nan, np.nan]),
+        ([*(f"1970-01-{day:02}" for day in range(1, 21)), "never"], [*range(20), np.nan]),
+    ],
+)
+def test_cells_become_measures(cells, first):
+    column = pd.Series(cells)
+    reader, parts = columns.learn("a", column, np.zeros((len(cells), 1)), 64, 0)
+    np.testing.assert_array_equal(parts.measures[0], first)
+    for i, expected in enumerate(first):
+        np.testing.assert_array_equal(reader.read(column[i : i + 1]).measures[0], [expected])
+
+
+def test_saving_and_pickling_keep_everything(model, X, tmp_path):
+    copy = pickle.loads(pickle.dumps(model))
+    copy.metadata_["target"] = "total"
+    copy.save(tmp_path / "model")
+    loaded = fastmlp.load(tmp_path / "model")
+    assert np.array_equal(loaded.predict(X), model.predict(X))
+    assert (loaded.columns_, loaded.metadata_) == (model.columns_, {"target": "total"})
+
+
+@pytest.mark.parametrize("labels", [["b", "é"], [False, True], [3, 2**40]])
+def test_a_saved_classifier_keeps_its_labels_and_settings(labels, tmp_path):
+    X = np.arange(4)[:, None]
+    model = TabularClassifier(class_weight={labels[0]: 2, labels[1]: 1}, random_state=5).fit(X, labels * 2)
+    model.save(tmp_path / "model")
+    loaded = fastmlp.load(tmp_path / "model")
+    assert loaded.get_params() == model.get_params()
+    assert (loaded.classes_.tolist(), loaded.classes_.dtype) == (labels, model.classes_.dtype)
+    assert np.array_equal(loaded.predict_proba(X), model.predict_proba(X))
+
+
+def test_opens_a_file_of_the_first_format():
+    expected = json.loads((FIXTURES / "tabular1.json").read_text())
+    model = fastmlp.load(FIXTURES / "tabular1.safetensors")
+    assert model.classes_.tolist() == expected["classes"]
+    shares = model.predict_proba(pd.DataFrame(expected["rows"]))
+    np.testing.assert_allclose(shares, expected["probabilities"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda header: header["columns"].pop(2),
+        lambda header: header["columns"][2].update(kind="pickle"),
+        lambda header: header["classes"].pop(),
+        lambda header: header["ensemble"].clear(),
+        lambda header: header["ensemble"][0]["networks"].clear(),
+    ],
+)
+def test_a_damaged_file_is_refused(damage, tmp_path):
+    with files.reading(FIXTURES / "tabular1.safetensors", "tabular") as (header, arrays):
+        damage(header)
+    files.write(tmp_path / "model", "tabular", header, arrays)
+    with pytest.raises(ValueError, match="cannot load"):
+        fastmlp.load(tmp_path / "model")
