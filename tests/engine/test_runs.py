@@ -39,11 +39,11 @@ def test_a_long_run_with_relu(dtype):
 
 
 @pytest.mark.parametrize("kind", support.KINDS)
-def test_zeros_are_skipped_where_the_data_allows(kind):
+def test_a_background_other_than_zero_is_found(kind):
     X, rescale = features(np.random.default_rng(0), 300, 70, kind)
     spec = MLP(70, [Dense(64)], rescale=rescale).backend.spec
     pattern = sources.find_pattern(data.Data(X), spec)
-    assert (pattern is None) == (kind in ("dense", "fortran", "csr"))
+    assert (pattern is not None) == (kind in ("background", "constants", "uint8 shifted"))
 
 
 def test_a_sample_that_misleads_changes_nothing():
@@ -104,6 +104,24 @@ def test_sums_over_more_rows_than_a_step_takes():
     (X, y), models = support.problem(40_000), twins(6, [Dense(5, "tanh", batch_norm=True), Dense(3)])
     weights = np.linspace(0, 1, 40_000)
     assert_close(*(model.evaluate(X, y, weights) | model.gradients(X, y, weights) for model in models), 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["dense", "background", "csr"])
+def test_a_call_that_overflows_leaves_nothing_behind(kind):
+    rng, layers = np.random.default_rng(0), [Dense(50, "relu"), Dense(19, "silu"), Dense(3)]
+    model, fresh = (MLP(70, layers) for _ in range(2))
+    X, y = features(rng, 300, 70, kind)[0], targets(rng, 300, model)
+    model.load_state_dict({name: array * 1e30 for name, array in fresh.state_dict().items()})
+
+    def ask(model):
+        figures = {"loss": np.array(model.evaluate(X, y)["loss"]), "input": model.input_gradients(X, y)}
+        return (
+            figures | model.gradients(X, y) | {"all": model.layer_output(X), "one": model.layer_output(X[:1])}
+        )
+
+    assert not np.isfinite(ask(model)["all"]).all()
+    model.load_state_dict(fresh.state_dict())
+    support.assert_same(ask(model), ask(fresh))
 
 
 def test_a_step_allocates_nothing():

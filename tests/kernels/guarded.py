@@ -68,7 +68,7 @@ def check_paths(guard, dtype):
         if i % 3 == 0:
             fast.backend.live_state()
         for model in fast, slow:
-            model.fit(X, y, 1, (47, 64, 300)[i % 3])
+            model.fit(X, y, 1, (47, 64, 300, 4, 130, 300)[i % 6])
             model.fit(X[-20:], y[-20:], 1, distort=Distortion((8, 9) if i % 2 else (4, 18)))
             results.append(model.state_dict() | {"all": model.predict_proba(X), "one": model.predict(X[-1:])})
         support.assert_close(*results, support.WHOLE_RUN[dtype], f"{units} units:")

@@ -17,6 +17,8 @@ PATHS = {
     "offset": (300, 64, False, "constants"),
     "offset under BatchNorm": (300, 64, True, "background"),
     "csr": (70, 16, False, "csr"),
+    "csr, one step past two windows": (130, 2, False, "csr"),
+    "csr, one row": (32, 1, False, "csr"),
     "csr shards": (1500, 700, False, "csr"),
 }
 

@@ -18,10 +18,10 @@ WIDTHS = (
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
 
 
-def check_products(dtype, rows, widths, kind="dense", optimizer=OPTIMIZERS[0]):
+def check_products(dtype, rows, widths, kind="dense", optimizer=OPTIMIZERS[0], activation=None):
     rng, bound = np.random.default_rng(rows), ONE_PASS[dtype]
     X, rescale = features(rng, rows, widths[0], kind)
-    layers = [Dense(width) for width in widths[1:]]
+    layers = [Dense(width, activation) for width in widths[1:]]
     models = twins(widths[0], layers, dtype, loss="squared_error", optimizer=optimizer, rescale=rescale)
     y = targets(rng, rows, models[0])
     results = [
@@ -53,6 +53,15 @@ def test_every_width(dtype, rows, place):
 def test_every_width_of_the_sparse_tiles(dtype, kind):
     for width in WIDTHS:
         check_products(dtype, 270, (67, width, 2), kind, OPTIMIZERS[4 * (width % 2)])
+
+
+@pytest.mark.parametrize("kind", ["zeros", "background"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS[1::3], ids=["sgd", "adam"])
+def test_every_edge_of_the_masks(dtype, kind, optimizer):
+    """A mask covers 64 inputs or rows, of the data or of what ReLU makes."""
+    for edge in 15, 16, 17, 63, 64, 65, 127, 128, 129, 257:
+        check_products(dtype, edge, (130, 128, 128, 3), kind, optimizer, "relu")
+        check_products(dtype, 260, (edge, edge + 64, 128, 3), kind, optimizer, "relu")
 
 
 @pytest.mark.parametrize("kind", KINDS)
