@@ -6,11 +6,11 @@ from .activations import activation_backward, makes_zeros
 from .batchnorm import batchnorm_backward
 from .forward import set_epilogue
 from .jit import inline, kernel
-from .layout import Layer, Worker
+from .layout import RELU, Layer, Worker
 from .matmul import DENSE, choose_mode, multiply, strip_width
-from .memory import at, lanes_of, load, zero
+from .memory import at, lanes_of, load, store, zero
 from .shuffles import transpose
-from .vector import first_lane, fma, sum_lanes
+from .vector import fma, iota, lowest_bit, sum_lanes, true_lanes, where
 
 FEW_ROWS = 2  # up to here, transposing the weights costs more than it saves
 
@@ -25,19 +25,22 @@ def output_backward(worker: Worker, layer: Layer, start: int, stop: int, first: 
 
 
 @inline
-def _dot_with_weights(layer: Layer, below: Layer, row: int, panel: int) -> None:
-    """below.grad[row, panel] = grad[row] @ weight.T, as four dot products at a time."""
-    grad, grad_stride, result = at(layer.grad, row, 0), layer.grad.panel_stride, at(below.grad, row, panel)
+def _dot_with_weights(layer: Layer, below: Layer, row: int, panel: int, only_nonzero: bool) -> None:
+    """below.grad[row, panel] = grad[row] @ weight.T, one dot product at a time."""
+    grad, grad_stride, panels = at(layer.grad, row, 0), layer.grad.panel_stride, layer.panels
     lanes, step, stride = lanes_of(grad), layer.weight.row_stride, layer.weight.panel_stride
-    for lane in range(0, lanes, 4):
-        weights = at(layer.weight, panel * lanes + lane, 0)
-        a = b = c = d = zero(grad)
-        for across in range(layer.panels):
-            g, w = load(grad + across * grad_stride), weights + across * stride
-            a, b = fma(g, load(w), a), fma(g, load(w + step), b)
-            c, d = fma(g, load(w + 2 * step), c), fma(g, load(w + 3 * step), d)
-        result[lane], result[lane + 1] = first_lane(sum_lanes(a)), first_lane(sum_lanes(b))
-        result[lane + 2], result[lane + 3] = first_lane(sum_lanes(c)), first_lane(sum_lanes(d))
+    top, result = at(layer.weight, panel * lanes, 0), zero(grad)
+    wanted = (1 << lanes) - 1
+    if only_nonzero:
+        wanted ^= true_lanes(load(at(below.output, row, panel)) == 0.0)
+    while wanted:
+        lane, wanted = lowest_bit(wanted), wanted & (wanted - 1)
+        weights = top + lane * step
+        total = load(grad) * load(weights)
+        for across in range(1, panels):
+            total = fma(load(grad + across * grad_stride), load(weights + across * stride), total)
+        result = where(iota(total) == lane, sum_lanes(total), result)
+    store(at(below.grad, row, panel), result)
 
 
 @kernel
@@ -51,13 +54,13 @@ def dense_backward(worker: Worker, index: int, start: int, stop: int, first: int
     set_epilogue(worker, worker.ones, worker.zeros, -math.inf)
     mode = DENSE
     if worker.rows > FEW_ROWS and makes_zeros(worker, layer) and not layer.batch_norm:
-        mode = choose_mode(layer.grad, start, stop, layer.units, layer.units, last - first)
+        mode = choose_mode(layer.grad, start, stop, 0, layer.units // lanes, layer.units, last - first)
     while first < last:
         width = strip_width(last - first, mode)
         if worker.rows <= FEW_ROWS:
             for row in range(start, stop):
                 for panel in range(first, first + width):
-                    _dot_with_weights(layer, below, row, panel)
+                    _dot_with_weights(layer, below, row, panel, index > 1 and below.activation == RELU)
         else:
             product.b.data = worker.scratch + -first * stride  # holds just this strip of weight.T
             for across in range(layer.panels):

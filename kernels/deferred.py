@@ -8,10 +8,10 @@ The weights lie row after row, and each thread owns a range of inputs.
 """
 
 from .jit import inline, kernel
-from .layout import Layer, Rule, Worker
+from .layout import ADAM, Layer, Rule, Worker
 from .matmul import LISTED, multiply, strip_width
 from .memory import at, lanes_of, prefetch
-from .optimizers import apply
+from .optimizers import apply, coast
 from .team import share
 from .vector import Pointer
 
@@ -72,7 +72,11 @@ def _step(worker: Worker, layer: Layer, rule: Rule, column: int, gradient: Point
 def _replay(worker: Worker, column: int, upcoming: int) -> None:
     layer, backlog = worker.batch.layers[1], worker.backlog
     _fetch(layer, upcoming, worker.weight_rule.stride)
-    for step in range(backlog.applied[column], backlog.steps):
+    start, stop = backlog.applied[column], backlog.steps
+    if worker.weight_rule.kind == ADAM and not worker.job.penalty and stop - start > 1:
+        coast(backlog.rules, start, stop, at(layer.weight, column, 0), layer.panels, worker.scratch)
+        return
+    for step in range(start, stop):
         _step(worker, layer, backlog.rules[step], column, worker.zeros)
 
 

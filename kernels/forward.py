@@ -17,45 +17,42 @@ def set_epilogue(worker: Worker, scale: Pointer, shift: Pointer, floor: float) -
     worker.product.scale, worker.product.shift, worker.product.floor = scale, shift, floor
 
 
-@kernel
-def multiply_offset(worker: Worker, offset: Pointer, first: int, last: int) -> None:
-    """offset_product = offset @ first weights, for panels `first:last`."""
-    layer, product, lanes = worker.batch.layers[1], worker.product, lanes_of(offset)
-    product.a.data, product.a.panel_stride = offset, lanes
-    product.c.data, product.c.panel_stride = worker.offset_product, lanes
-    product.b, product.depth = layer.weight, layer.inputs
-    set_epilogue(worker, worker.ones, worker.zeros, -math.inf)
-    while first < last:
-        width = strip_width(last - first, DENSE)
-        multiply(product, 0, 1, first, width, DENSE)
-        first += width
-
-
 @inline
 def _finish(
     worker: Worker,
     start: int,
     stop: int,
     panel: int,
-    offset: bool,
+    first: bool,
     scales: Pointer,
     shifts: Pointer,
     floor: float,
 ) -> None:
-    """The epilogue of a bare product, after adding back each row's level of the offset."""
-    z, level = at(worker.product.c, 0, panel), worker.batch.level
-    lanes = lanes_of(z)
-    unit = load(worker.offset_product + panel * lanes)
+    """The epilogue of a bare product. The `first` layer's may lie in two halves, and lack each row's offset."""
+    batch, z = worker.batch, at(worker.product.c, 0, panel)
+    lanes, level, halved, offset = (
+        lanes_of(z),
+        batch.level,
+        first and worker.middle != 0,
+        first and worker.offset != 0,
+    )
+    sums, rest, unit = z, z, load(worker.offset_product + panel * lanes)
+    if halved:
+        sums, rest = at(batch.partials[0], 0, panel), at(batch.partials[1], 0, panel)
+        unit = load(sums + worker.rows * lanes) + load(rest + worker.rows * lanes)
     scale, shift = load(scales + panel * lanes), load(shifts + panel * lanes)
     for row in range(start, stop):
-        total = fma(unit, level[row], load(z + row * lanes)) if offset else load(z + row * lanes)
+        total = load(sums + row * lanes) + load(rest + row * lanes) if halved else load(z + row * lanes)
+        total = fma(unit, level[row], total) if offset else total
         store(z + row * lanes, maximum(fma(total, scale, shift), floor))
 
 
 @inline
 def is_listed(worker: Worker, index: int) -> bool:
     """Whether a layer's input is a list. Reading the weights is all the cost of one row, so it skips what it can."""
-    return worker.rows == 1 or (index == 1 and worker.csr != 0)
+    if index == 1 and (worker.csr or worker.middle):
+        return bool(worker.csr)
+    return worker.rows == 1
 
 
 @inline
@@ -70,7 +67,9 @@ def _choose_input(worker: Worker, index: int, start: int, stop: int, panels: int
     worker.product.a = below.output
     if index > 1 and not makes_zeros(worker, below):
         return DENSE
-    return choose_mode(below.output, start, stop, below.units, below.units, panels)
+    return choose_mode(
+        below.output, start, stop, 0, below.units // lanes_of(worker.scratch), below.units, panels
+    )
 
 
 @kernel
@@ -78,7 +77,7 @@ def dense_forward(worker: Worker, index: int, start: int, stop: int, first: int,
     """Rows `start:stop` and panels `first:last` of a layer's output. Unfolded BatchNorm needs every row."""
     layer, product = worker.batch.layers[index], worker.product
     normalize = layer.batch_norm != 0 and worker.norm != FOLDED
-    offset = index == 1 and worker.offset != 0
+    offset, halved = index == 1 and worker.offset != 0, index == 1 and worker.middle != 0
     scale, shift, floor = worker.ones, layer.bias, floor_of(layer)
     if normalize:
         shift, floor = worker.zeros, -math.inf
@@ -89,15 +88,16 @@ def dense_forward(worker: Worker, index: int, start: int, stop: int, first: int,
         set_epilogue(worker, worker.ones, worker.zeros, -math.inf)
     else:
         set_epilogue(worker, scale, shift, floor)
-    mode = _choose_input(worker, index, start, stop, last - first)
+    mode = DENSE if halved else _choose_input(worker, index, start, stop, last - first)
     product.b, product.depth = layer.weight, layer.inputs
     product.c = layer.normalized if normalize else layer.output
     while first < last:
         width = strip_width(last - first, mode)
-        multiply(product, start, stop, first, width, mode)
+        if not halved:
+            multiply(product, start, stop, first, width, mode)
         for panel in range(first, first + width):
-            if offset or (mode != DENSE and not normalize):
-                _finish(worker, start, stop, panel, offset, scale, shift, floor)
+            if offset or halved or (mode != DENSE and not normalize):
+                _finish(worker, start, stop, panel, index == 1, scale, shift, floor)
             if normalize:
                 batchnorm_forward(worker, layer, panel)
             if has_own_pass(worker, layer):

@@ -1,7 +1,7 @@
 """Staging the caller's rows as layer 0's output, and checking that they are finite."""
 
 from .jit import inline, kernel
-from .layout import FLOAT32, PANEL_BYTES, UINT8, Source
+from .layout import FLOAT32, UINT8, Matrix, Source
 from .memory import is_set, lanes_of, load, load_float32, load_float64, load_uint8, prefetch, store, zero
 from .vector import Pointer, Vector, first_lane, fma, iota, sum_lanes, where
 
@@ -23,17 +23,18 @@ def read_values(kind: int, row: Pointer, column: int, count: int, like: Vector) 
 
 
 @kernel
-def stage_rows(source: Source, first: int, rows: int, columns: int, target: Pointer, stride: int) -> bool:
-    """Copy `rows` rows from position `first` to panels `stride` apart. Returns whether all is finite."""
+def stage_rows(source: Source, first: int, rows: int, top: int, columns: int, staged: Matrix) -> bool:
+    """Copy `rows` rows from position `first`, from panel `top` up to `columns`. Returns whether all is finite."""
+    target, stride = staged.data, staged.panel_stride
     kind, center, scale, shift = source.kind, source.center, source.scale, source.shift
     lanes, probe = lanes_of(target), zero(target)
     whole, line_bytes = columns // lanes, lanes * (1 if kind == UINT8 else 4 if kind == FLOAT32 else 8)
-    lookahead = min(AHEAD_BYTES // (columns * line_bytes // lanes + PANEL_BYTES), 24) + 1
+    lookahead = min(AHEAD_BYTES // ((whole - top + 1) * line_bytes), 24) + 1
     data, row_bytes, last, left = source.data, source.row_bytes, source.rows - 1, columns - whole * lanes
     for row in range(rows):
         values = data + sample_at(source, first + row) * row_bytes
         ahead = data + sample_at(source, min(first + row + lookahead, last)) * row_bytes
-        for panel in range(whole):
+        for panel in range(top, whole):
             prefetch(ahead + panel * line_bytes)
             x = read_values(kind, values, panel * lanes, lanes, probe) - load(center + panel * lanes)
             x = fma(x, scale, shift)

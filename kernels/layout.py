@@ -128,6 +128,7 @@ class Batch(Record):
     layers: Annotated[Any, Layer]
     depth: int
     row_lists: Lists  # of CSR input
+    partials: Annotated[Any, Matrix]  # the first layer's product, for each half of its inputs
     level: Reals  # input row = level * offset row + what is staged
     row_loss: Reals  # a row's loss is row_loss + log(row_total)
     row_total: Reals
@@ -237,6 +238,8 @@ class Worker(Record):
     backward: bool
     csr: bool
     offset: bool
+    middle: int  # the input panel at which the second half begins, or 0; see `halves`
+    halves: Annotated[Any, Lists]  # the CSR entries of each
     loss_scale: float
     weight_rule: Rule
     bias_rule: Rule
@@ -248,7 +251,7 @@ class Worker(Record):
     zeros: Reals
     scale: Reals
     shift: Reals
-    offset_product: Reals  # offset row @ first weights
+    offset_product: Reals  # in inference, a row of ones @ first weights
     scratch: Reals
     padding: ctypes.c_char * PANEL_BYTES  # type: ignore[valid-type]
 

@@ -32,7 +32,7 @@ def _cross_entropy(worker: Worker, layer: Layer, start: int, stop: int) -> None:
                 mean += first_lane(
                     sum_lanes(where(column < units, losses[row] - load(z + panel * stride), 0.0))
                 )
-        shortfall = losses[row] - z[label // lanes * stride + label % lanes]
+        shortfall = losses[row] - z[(label & -lanes) // lanes * stride + (label & (lanes - 1))]
         losses[row], hits[row] = (1.0 - smoothing) * shortfall + first_lane(spread) * mean, hits[row] == label
 
 
@@ -67,13 +67,18 @@ def loss_rows(worker: Worker, start: int, stop: int) -> None:
     job, batch = worker.job, worker.batch
     layer = batch.layers[batch.depth]
     lanes, units = lanes_of(layer.bias), layer.units
-    for row in range(start, stop):  # a loop of its own, so that the cache misses overlap
-        sample = sample_at(job.source, worker.first + row)
-        batch.row_weight[row] = job.weights[sample] if is_set(job.weights) else 1.0
+    source, weights, labels = job.source, job.weights, job.labels
+    for row in range(start, stop):
+        sample = sample_at(source, worker.first + row)
+        batch.row_weight[row] = weights[sample] if is_set(weights) else 1.0
+        upcoming = sample_at(
+            source, min(worker.first + worker.rows + row, source.rows - 1)
+        )  # in the next batch
         if job.loss.kind == CROSS_ENTROPY:
-            batch.row_label[row] = job.labels[sample]
+            batch.row_label[row] = labels[sample]
+            prefetch(labels + upcoming)
         else:
-            prefetch(job.targets + sample * units)
+            prefetch(job.targets + upcoming * units)
     if job.loss.kind == CROSS_ENTROPY:
         _cross_entropy(worker, layer, start, stop)
         return

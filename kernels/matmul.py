@@ -34,18 +34,15 @@ def strip_width(panels: int, mode: int) -> int:
 
 
 @kernel
-def choose_mode(a: Matrix, start: int, stop: int, columns: int, depth: int, panels: int) -> int:
-    """DENSE or MASKED for a product `panels` wide, from the share of zeros in a sample of `a[start:stop]`."""
-    lanes = lanes_of(a.data)
-    if panels < 2 or depth < 16 or columns < lanes:
+def choose_mode(a: Matrix, start: int, stop: int, top: int, bottom: int, depth: int, panels: int) -> int:
+    """DENSE or MASKED for a product `panels` wide, from a sample of rows `start:stop`, panels `top:bottom`."""
+    if panels < 2 or depth < 16 or top >= bottom:
         return DENSE
-    zeros = zero(a.data)
+    lanes, zeros = lanes_of(a.data), zero(a.data)
     for i in range(SAMPLE_LINES):
-        row, panel = (
-            start + ((i * 40503 & 0xFFFF) * (stop - start) >> 16),
-            i * (columns // lanes) // SAMPLE_LINES,
-        )
-        zeros += where(load(at(a, row, panel)) == 0.0, splat(1.0, zeros), 0.0)
+        row = start + ((i * 40503 & 0xFFFF) * (stop - start) >> 16)  # golden-ratio steps
+        line = load(at(a, row, top + i * (bottom - top) // SAMPLE_LINES))
+        zeros += where(line == 0.0, splat(1.0, zeros), 0.0)
     density, width = 1 - first_lane(sum_lanes(zeros)) / (SAMPLE_LINES * lanes), strip_width(panels, MASKED)
     # In the time that a dense tile takes over one value and panel: a cost for each non-zero, and for each mask.
     cost = density * (max(width, IN_FLIGHT) + 1.5) + (6 * IN_FLIGHT + 3 * width) / min(depth, SPAN)

@@ -37,6 +37,24 @@ def apply(rule: Rule, parameters: Pointer, step: int, gradients: Pointer, count:
 
 
 @inline
+def coast(rules: Rule, start: int, stop: int, parameters: Pointer, count: int, roots: Pointer) -> None:
+    """Adam's steps `start:stop` with no gradient, on adjacent vectors. The moments only shrink: one root serves."""
+    lanes, stride, beta1, root_beta2 = lanes_of(parameters), rules.stride, rules.beta1, math.sqrt(rules.beta2)
+    moments, variances, shrink1, shrink2 = parameters + stride, parameters + 2 * stride, 1.0, 1.0
+    for i in range(count):
+        store(roots + i * lanes, sqrt(load(variances + i * lanes)))
+    for step in range(start, stop):
+        shrink1, shrink2 = shrink1 * beta1, shrink2 * root_beta2
+        rate, keep, eps = rules[step].rate * shrink1, rules[step].keep, rules[step].eps
+        for i in range(count):
+            direction = load(moments + i * lanes) / fma(load(roots + i * lanes), shrink2, eps)
+            store(parameters + i * lanes, fma(direction, -rate, load(parameters + i * lanes) * keep))
+    for i in range(count):
+        store(moments + i * lanes, load(moments + i * lanes) * shrink1)
+        store(variances + i * lanes, load(variances + i * lanes) * (shrink2 * shrink2))
+
+
+@inline
 def set_rules(worker: Worker, job: Job, step: int, totals_scale: float) -> None:
     """This step's rules for weights, for biases, and for gamma and beta."""
     worker.bias_rule = job.rule

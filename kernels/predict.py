@@ -1,12 +1,14 @@
 """Entry: inference. A block of rows goes through every layer, so memory does not grow with the input."""
 
+import math
 from typing import Any
 
-from .forward import dense_forward, multiply_offset
+from .forward import dense_forward, set_epilogue
 from .inputs import stage_rows
 from .jit import inline, kernel
 from .layout import ARGMAX, CSR, LOGISTIC, NO_LINK, SOFTMAX, Layer, Server, Worker
 from .maths import exp, sigmoid
+from .matmul import DENSE, multiply, strip_width
 from .memory import at, data_of, is_set, lanes_of, load, store, store_first, zero
 from .softmax import exponentiate, find_tops
 from .sparse import point_at_csr
@@ -16,6 +18,22 @@ from .vector import Pointer, first_lane, splat, sum_lanes, where
 
 CLAIMED, FINISHED, FAULTS, COUNTERS = 0, 16, 32, 48  # counters in `Server.progress`
 LEVEL_SHARE = 0.4  # a row's first value is its level if it fills this share of the row
+
+
+@inline
+def _sum_weights(worker: Worker) -> None:
+    """offset_product = a row of ones @ first weights."""
+    layer, product, lanes = worker.batch.layers[1], worker.product, lanes_of(worker.ones)
+    first, last = 0, layer.panels
+    product.a.data, product.a.panel_stride = worker.ones, lanes
+    product.c.data, product.c.panel_stride = worker.offset_product, lanes
+    product.a.row_stride = product.c.row_stride = lanes
+    product.b, product.depth = layer.weight, layer.inputs
+    set_epilogue(worker, worker.ones, worker.zeros, -math.inf)
+    while first < last:
+        width = strip_width(last - first, DENSE)
+        multiply(product, 0, 1, first, width, DENSE)
+        first += width
 
 
 @kernel
@@ -40,7 +58,7 @@ def _take_out_levels(server: Server) -> None:
                 store(values + panel * stride, load(values + panel * stride) - level)
     if worker.offset and (server.version[0] < 0 or server.version[0] != server.version_seen):
         server.version_seen = server.version[0]
-        multiply_offset(worker, worker.ones, 0, batch.layers[1].panels)
+        _sum_weights(worker)
 
 
 @kernel
@@ -71,11 +89,9 @@ def _run_block(server: Server, first: int, depth: int) -> bool:
     batch, inputs, finite = worker.batch, worker.batch.layers[0], True
     worker.csr, worker.offset = source.kind == CSR, False
     if worker.csr:
-        point_at_csr(source, first, 0, worker.rows, batch.row_lists)
+        point_at_csr(source, first, worker.rows, batch.row_lists)
     else:
-        finite = stage_rows(
-            source, first, worker.rows, inputs.units, inputs.output.data, inputs.output.panel_stride
-        )
+        finite = stage_rows(source, first, worker.rows, 0, inputs.units, inputs.output)
         if server.skip_zeros:
             _take_out_levels(server)
     for index in range(1, depth + 1):

@@ -8,7 +8,7 @@ from numba.core import cgutils, types
 from .jit import primitive
 from .memory import store
 from .target import AVX512, TILES
-from .vector import I32, I64, bits, broadcast, call, constant, line_of, shuffle, suffix
+from .vector import I32, I64, bits, broadcast, call, constant, line_of, shuffle, suffix, true_lanes
 
 
 @primitive(types.none)
@@ -44,7 +44,7 @@ def _set_lanes(builder: Any, mask: Any) -> Any:
     rows = [sorted(range(lanes), key=lambda lane: not (key >> lane) & 1) for key in range(1 << lanes)]
     table = ir.ArrayType(vector, len(rows))([constant(vector, row) for row in rows])
     table = cgutils.global_constant(builder.module, builder.module.get_unique_name("set_lanes"), table)
-    key = builder.zext(builder.bitcast(mask, ir.IntType(lanes)), I64)
+    key = true_lanes(builder, mask)
     return builder.load(builder.gep(table, [I64(0), key]))
 
 
@@ -77,5 +77,5 @@ def append_nonzero(builder: Any, values: Any, first: Any, index: Any, value: Any
         numbers = builder.add(picks, broadcast(builder, builder.add(first, I64(lane)), picks.type))
         store(builder, builder.gep(index, [count]), numbers)
         store(builder, builder.gep(value, [count]), packed)
-        count = builder.add(count, builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(lanes)), I64)))
+        count = builder.add(count, builder.ctpop(true_lanes(builder, mask)))
     return count

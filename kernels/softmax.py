@@ -9,7 +9,18 @@ from .jit import inline, kernel
 from .layout import Layer, Matrix
 from .maths import exp
 from .memory import lanes_of, load, store
-from .vector import Pointer, Vector, first_lane, first_true, iota, max_lanes, maximum, sum_lanes, where
+from .vector import (
+    Pointer,
+    Vector,
+    first_lane,
+    iota,
+    lowest_bit,
+    max_lanes,
+    maximum,
+    sum_lanes,
+    true_lanes,
+    where,
+)
 
 
 @inline
@@ -34,9 +45,9 @@ def find_tops(layer: Layer, start: int, stop: int, tops: Pointer, winners: Point
         for panel in range(last):
             top = maximum(top, load(z + panel * stride))
         top = max_lanes(top)
-        winner = last * lanes + (first_true(tail == top) & (lanes - 1))
+        winner = last * lanes + (lowest_bit(true_lanes(tail == top)) & (lanes - 1))
         for panel in range(last - 1, -1, -1):
-            lane = first_true(load(z + panel * stride) == top)
+            lane = lowest_bit(true_lanes(load(z + panel * stride) == top))
             winner = panel * lanes + lane if lane < lanes else winner
         tops[row], winners[row] = first_lane(top), winner
 

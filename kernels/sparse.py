@@ -3,7 +3,7 @@
 from .inputs import sample_at
 from .jit import inline, kernel
 from .layout import Lists, Source, Worker
-from .memory import at, lanes_of, load
+from .memory import at, lanes_of, load, prefetch
 from .shuffles import append_nonzero
 from .vector import iota, where
 
@@ -34,9 +34,12 @@ def point_at_lists(worker: Worker, index: int) -> None:
 
 
 @inline
-def point_at_csr(source: Source, first: int, start: int, stop: int, lists: Lists) -> None:
+def point_at_csr(source: Source, first: int, rows: int, lists: Lists) -> None:
     """Make the caller's CSR rows the batch's lists, without copying them."""
     lists.index, lists.value = source.csr.index, source.csr.value
-    for row in range(start, stop):
+    for row in range(rows):
         sample = sample_at(source, first + row)
         lists.start[row], lists.stop[row] = source.csr.start[sample], source.csr.stop[sample]
+        for entry in range(lists.start[row], lists.stop[row], lanes_of(lists.value)):
+            prefetch(lists.index + entry)
+            prefetch(lists.value + entry)

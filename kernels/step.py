@@ -3,16 +3,16 @@
 Whoever computes a value adds its terms in the same order, so the split never changes a result.
 """
 
+import math
+
 from .backward import dense_backward, output_backward
 from .deferred import catch_up, update_present
-from .forward import dense_forward, multiply_offset
-from .inputs import stage_rows
+from .forward import dense_forward, set_epilogue
+from .halves import multiply_half, my_part, stage
 from .jit import inline, kernel
 from .layout import IDENTITY, Layer, Worker
 from .losses import add_totals, loss_rows
 from .matmul import HEIGHTS
-from .memory import at, lanes_of, load, store
-from .sparse import point_at_csr
 from .team import barrier, share
 from .update import dense_update, scatters, update_bias
 from .vector import Pointer
@@ -40,23 +40,6 @@ def _my_block(worker: Worker, layer: Layer) -> tuple[int, int, int, int]:
     return start, stop, 0, layer.panels
 
 
-@kernel
-def _stage(worker: Worker) -> None:
-    source, batch = worker.job.source, worker.batch
-    inputs, lanes = batch.layers[0], lanes_of(worker.scratch)
-    start, stop = _my_rows(worker)
-    if worker.csr:
-        point_at_csr(source, worker.first, start, stop, batch.row_lists)
-        return
-    staged = inputs.output
-    stage_rows(
-        source, worker.first + start, stop - start, inputs.units, at(staged, start, 0), staged.panel_stride
-    )
-    if worker.offset and worker.rank == 0:  # the offset is one more row, below the batch
-        for panel in range(inputs.panels):
-            store(at(staged, worker.rows, panel), load(source.offset + panel * lanes))
-
-
 @inline
 def _update(worker: Worker, index: int) -> None:
     layer, blocks = worker.batch.layers[index], worker.batch.layers[index - 1].panels
@@ -65,6 +48,12 @@ def _update(worker: Worker, index: int) -> None:
         if worker.rank == 0 and not layer.batch_norm:
             update_bias(worker, layer, first, last, True)
         update_present(worker)
+        return
+    if index == 1 and worker.middle:
+        for half in range(2):
+            top, bottom, first, last = my_part(worker, half)
+            if first < last:
+                dense_update(worker, index, top, bottom, first, last)
         return
     by_row = layer.weight.row_stride > layer.weight.panel_stride
     if scatters(worker, index) or (_splits_evenly(layer.panels, worker.sharers) and not by_row):
@@ -79,15 +68,17 @@ def _update(worker: Worker, index: int) -> None:
 def run_batch(worker: Worker, totals: Pointer, totals_scale: float) -> None:
     """The rows `worker.first:worker.first + worker.rows`. The caller ends it with a barrier."""
     job, layers, depth, sharers = worker.job, worker.batch.layers, worker.batch.depth, worker.sharers
-    _stage(worker)
-    barrier(worker, sharers)
+    stage(worker)
     if job.window:
         catch_up(worker)
         barrier(worker, sharers)
+    if worker.middle:
+        set_epilogue(worker, worker.ones, worker.zeros, -math.inf)
+        for half in range(2):
+            multiply_half(worker, half)
+        barrier(worker, sharers)
     for index in range(1, depth + 1):
         start, stop, first, last = _my_block(worker, layers[index])
-        if index == 1 and worker.offset:
-            multiply_offset(worker, job.source.offset, first, last)
         dense_forward(worker, index, start, stop, first, last)
         barrier(worker, sharers)
     if not job.scored:

@@ -31,7 +31,7 @@ from .jit import declare
 from .layout import Product
 from .memory import field_pointer, load, prefetch, store
 from .target import TILES
-from .vector import I1, I8, I32, I64, broadcast, cast, constant, fma, line_of, maximum
+from .vector import I1, I8, I32, I64, broadcast, cast, constant, fma, line_of, maximum, true_lanes
 
 ROWS, COLUMNS, ROW_MASK, COLUMN_MASK, LIST = "rows", "columns", "row_mask", "column_mask", "list"
 AFFINE, AXPY, SCATTER = "affine", "axpy", "scatter"
@@ -162,7 +162,7 @@ class _Tile:
         for bit in range(0, SPAN, self.lanes):
             line = self.a_at(row, self.least(builder.add(first, I64(bit)), last_panel))
             prefetch(builder, self.move(line, ROWS_AHEAD, self.lanes))
-            bits = builder.zext(builder.bitcast(self.nonzero(line), ir.IntType(self.lanes)), I64)
+            bits = true_lanes(builder, self.nonzero(line))
             mask = builder.or_(mask, builder.shl(bits, I64(bit)))
         return builder.and_(mask, builder.lshr(I64(-1), builder.sub(builder.add(first, I64(SPAN)), depth)))
 
@@ -215,12 +215,20 @@ class _Tile:
         index, value = self.field("lists.index", I32.as_pointer()), self.field("lists.value", self.reals)
         if self.epilogue == SCATTER:
             self.start_from_c(row)
+        last = builder.sub(stop, I64(1))
+
+        def entry_at(step: Any) -> tuple[Any, Any]:
+            # A scatter goes backwards: the product before it left the end of the list in the cache.
+            entry = builder.sub(builder.add(start, last), step) if self.epilogue == SCATTER else step
+            return self.move(value, entry), cast(builder, builder.load(self.move(index, entry)), I64)
+
         with cgutils.for_range(builder, stop, start) as step:
-            entry = step.index
-            if self.epilogue == SCATTER:  # backwards: the product left the list's end in the cache
-                entry = builder.sub(builder.add(start, stop), builder.add(entry, I64(1)))
-            d = cast(builder, builder.load(self.move(index, entry)), I64)
-            self.accumulate([self.move(value, entry)], b, d, b_stride)
+            with builder.if_then(builder.icmp_signed(">", self.count, I64(1))):  # one row's weights are near
+                _, upcoming = entry_at(self.least(builder.add(step.index, I64(ENTRIES_AHEAD)), last))
+                for panel in b:
+                    prefetch(builder, self.move(panel, upcoming, b_stride))
+            a, d = entry_at(step.index)
+            self.accumulate([a], b, d, b_stride)
         self.write(row)
 
     def store_sums(self, row: Any, value: Callable[[Any, Any, int], Any]) -> None:
@@ -252,7 +260,10 @@ class _Tile:
     def emit(self) -> None:
         builder = self.builder
         with cgutils.for_range(builder, self.count) as tile:
-            row = builder.add(self.first_row, builder.mul(tile.index, I64(self.height)))
+            down = builder.mul(tile.index, I64(self.height))
+            if self.epilogue == SCATTER:
+                down = builder.sub(builder.sub(self.count, I64(1)), down)
+            row = builder.add(self.first_row, down)
             for total in self.sums.values():
                 builder.store(constant(self.vector, 0), total)
             getattr(self, f"walk_{self.walk}")(row)

@@ -17,12 +17,7 @@ CHUNK = 128  # the inputs whose gradient a deep MASKED product sums at a time
 def scatters(worker: Worker, index: int) -> bool:
     """Whether the update changes only the weights of non-zero inputs, and those are listed."""
     rule = worker.weight_rule
-    return (
-        rule.kind == AXPY
-        and rule.keep == 1.0
-        and is_listed(worker, index)
-        and not (index == 1 and worker.offset)
-    )
+    return rule.kind == AXPY and rule.keep == 1.0 and is_listed(worker, index)
 
 
 @kernel
@@ -63,6 +58,8 @@ def dense_update(worker: Worker, index: int, top: int, bottom: int, first: int, 
         update_bias(worker, layer, first, last, bias)
     if scatters(worker, index):
         point_at_lists(worker, index - 1)
+        if index == 1 and worker.middle:
+            product.lists = worker.halves[int(top > 0)]
         product.b, product.c, product.alpha = layer.weight, layer.grad, -rule.rate
         product.b.data += rule.stride
         scatter(product, worker.rows, first, last)
@@ -70,7 +67,9 @@ def dense_update(worker: Worker, index: int, top: int, bottom: int, first: int, 
     product.a, product.b, product.depth = below.output, layer.grad, worker.rows + offset
     mode = DENSE
     if index == 1 or makes_zeros(worker, below):
-        mode = choose_mode(below.output, 0, worker.rows, below.units, worker.rows, last - first)
+        mode = choose_mode(
+            below.output, 0, worker.rows, top, min(bottom, below.units // lanes), worker.rows, last - first
+        )
     deep = mode == MASKED and product.depth > SPAN
     fused, end = rule.kind == AXPY and not deep, min(bottom * lanes, layer.inputs)
     chunk = end if fused else CHUNK if deep else lanes

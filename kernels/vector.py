@@ -209,10 +209,15 @@ def first_lane(builder: Any, x: Any) -> Any:
 
 
 @primitive(types.int64)
-def first_true(builder: Any, mask: Any) -> Any:
-    """The lowest lane that is set, or 64."""
-    packed = builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
-    return builder.cttz(packed, I1(0))
+def true_lanes(builder: Any, mask: Any) -> Any:
+    """A bit for each lane that is set."""
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
+
+
+@primitive(types.int64)
+def lowest_bit(builder: Any, number: Any) -> Any:
+    """The position of the lowest bit that is set, or 64."""
+    return builder.cttz(number, I1(0))
 
 
 @primitive(types.boolean)

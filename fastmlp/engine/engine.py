@@ -22,7 +22,9 @@ from .workspace import Needs
 
 BN_MOMENTUM = 0.1
 THREAD_STEP_SECONDS = 3e-6  # the least share of a step that repays its barriers
+FINE_STEP_SECONDS = 40e-6  # a shorter step is seldom faster on more threads
 SUM_ROWS = 16_384  # the rows of a step when steps only add up
+HALVES_PANELS = 16  # the fewest panels of input that are worth halving
 MOST_WINDOW, WINDOW_LINES = 32, 2**24  # steps, and updates of a line: a window runs without a pause
 
 
@@ -115,17 +117,15 @@ class Engine(Backend):
         block = block if shards else rows
         pattern = sources.find_pattern(data, spec) if steps.batch_size >= 8 and task != "input" else None
         lines = parameters.size // parameters.lanes
-        needs = Needs(block, backward, task == "input", csr)
-        if (
-            csr
-            and task == "train"
-            and not shards
-            and (self._rule().kind != layout.AXPY or spec.optimizer.weight_decay)
-        ):
-            needs = needs._replace(
-                window=min(WINDOW_LINES // lines + 1, MOST_WINDOW),
-                entries=sources.most_entries(data, min(block, len(data))),
-            )
+        narrowing = parameters.panels[0] >= max(2 * parameters.panels[1], HALVES_PANELS)
+        halves = pattern is not None or (
+            narrowing and steps.batch_size >= 8 and not shards and task != "input"
+        )
+        moves_all = self._rule().kind != layout.AXPY or spec.optimizer.weight_decay > 0
+        defers = csr and task == "train" and not shards and moves_all
+        window = min(WINDOW_LINES // lines + 1, MOST_WINDOW) if defers else 0
+        entries = sources.most_entries(data, min(block, len(data))) if csr and (halves or defers) else 0
+        needs = Needs(block, backward, task == "input", csr, halves, window, entries)
         step_seconds = (
             (rows * (1 + 2 * backward) + 16 * backward)
             * (lines + 20 * sum(parameters.panels))
@@ -139,7 +139,7 @@ class Engine(Backend):
         plan = self._plans.pop(task, None)
         if plan is None or plan.key != key:
             del plan  # free its memory first
-            plan = Plan(*key)
+            plan = Plan(*key, fine=step_seconds < FINE_STEP_SECONDS)
         job, source = plan.job, plan.job.source
         plan.inputs = sources.describe(source, data.X, data.subset), data, steps, pattern
         source.scale, source.shift, source.center, source.offset = *spec.rescale, plan.space.zeros, 0

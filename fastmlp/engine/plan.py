@@ -25,18 +25,22 @@ def split_batch(parameters: Parameters, rows: int, backward: bool) -> tuple[int,
     lines = parameters.size // parameters.lanes
     if not backward:
         return MOST_SHARDS if rows > 128 else 1, min(rows, 64 if lines < 16_000 else 192)
-    least, block = (64, 64) if lines <= 512 else (256, 128) if lines <= 8192 else (2048, 512)
-    shards = min(rows // least, MOST_SHARDS, max(2**21 // lines, 2))
+    # A shard pays for a gradient of its own, so it needs more rows the deeper the products are.
+    depth, block = lines // sum(parameters.panels[1:]), 64 if lines <= 512 else 128 if lines <= 8192 else 512
+    shards = min(max(rows // (64 if lines <= 512 else 512), 2), MOST_SHARDS, max(2**21 // lines, 2))
+    shards *= rows >= max(64, 2 * depth)
     return (1 << shards.bit_length() - 1, block) if shards >= 2 else (0, rows)
 
 
 class Plan:
     """Reused for as long as its `key` fits the work."""
 
-    def __init__(self, parameters: Parameters, needs: Needs, shards: int, most_threads: int) -> None:
+    def __init__(
+        self, parameters: Parameters, needs: Needs, shards: int, most_threads: int, fine: bool
+    ) -> None:
         self.key = parameters, needs, shards, most_threads
         self.space = space = Workspace(parameters, needs)
-        self.kernel, self.governor = compiled("train", space.dtype), threads.Governor(most_threads)
+        self.kernel, self.governor = compiled("train", space.dtype), threads.Governor(most_threads, fine)
         self.job = job = layout.Job(
             shards=shards, block_rows=needs.rows, window=needs.window, shard_size=parameters.stride
         )

@@ -109,18 +109,18 @@ class Governor:
     when there is cause and the time lost in its last trial has been earned back.
     """
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, from_one: bool = False) -> None:
         self.counts = [most >> shift for shift in range(most.bit_length())]
         self.cost: dict[int, float] = {}  # seconds a step, as last seen
         self.lowest: dict[int, float] = {}
         self.wait = dict.fromkeys(self.counts, 5 * SHORT)  # seconds of work before the next trial
-        self.current, self.turn, self.warm = most, SHORT, False
+        self.current, self.turn, self.warm = 1 if from_one else most, SHORT, False
 
     def choose(self) -> tuple[int, float]:
         """The number of threads for the next turn, and its length."""
         if len(self.counts) == 1:
             return 1, LONG
-        best = choice = min(self.cost, key=self.cost.__getitem__, default=self.counts[0])
+        best = choice = min(self.cost, key=self.cost.__getitem__, default=self.current)
         place = self.counts.index(best)
         for rival in self.counts[max(place - 1, 0) : place + 2] if self.cost else ():
             cause = rival > best or rival not in self.cost or self.cost[best] > 1.25 * self.lowest[best]
@@ -130,10 +130,12 @@ class Governor:
         self.current = choice
         return choice, self.turn
 
-    def report(self, threads: int, steps: int, seconds: float) -> None:
+    def report(self, threads: int, steps: int, seconds: float, busy: float) -> None:
+        """A turn's steps, its length, and the processor time that its threads were given."""
         if not self.warm:  # the first turn pays for page faults
             self.warm = True
-            self.wait = dict.fromkeys(self.counts, max(5 * SHORT, 10 * seconds / steps))
+            starved = busy < 0.75 * threads * seconds
+            self.wait = dict.fromkeys(self.counts, (1 if starved else 10) * max(SHORT, seconds / 2))
             return
         for count in self.counts:
             self.wait[count] -= seconds
@@ -146,7 +148,7 @@ class Governor:
 def timed_turn(governor: Governor, run: Callable[[int, int], int]) -> None:
     """One turn of `run(threads, deadline)`, which returns the number of steps that it took."""
     threads, seconds = governor.choose()
-    began = time.perf_counter()
+    began, used = time.perf_counter(), time.process_time()
     steps = run(threads, time.time_ns() + int(seconds * 1e9))
     if steps:
-        governor.report(threads, steps, time.perf_counter() - began)
+        governor.report(threads, steps, time.perf_counter() - began, time.process_time() - used)
