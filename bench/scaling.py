@@ -93,7 +93,7 @@ def accuracy(options: argparse.Namespace) -> None:
 
 
 def _workload(options: argparse.Namespace) -> tuple[MLP, dict[str, int]]:
-    hidden, batch_size, epochs = (WIDE, 256, 8) if options.network == "wide" else (SMALL, 32, 80)
+    hidden, batch_size, epochs = (WIDE, 256, 8) if options.network == "wide" else (SMALL, 32, 100)
     return network(hidden), {"epochs": options.epochs or epochs, "batch_size": batch_size}
 
 

@@ -71,12 +71,17 @@ def look_ahead(arrays: State, momentum: float) -> State:
     }
 
 
+def _added(*totals: Totals) -> Totals:
+    rows, loss, hits = zip(*totals, strict=True)
+    return Totals(sum(rows), sum(loss), sum(hits))
+
+
 def merge(*updates: Update) -> Update:
     """The mean, by rows, of the parameters, running statistics and optimizer's moments.
 
     The header's "rows" are those behind the mean, so that means can be merged in turn.
     """
-    totals = Totals(*map(sum, zip(*(update[2] for update in updates), strict=True)))
+    totals = _added(*(update[2] for update in updates))
     trained = [(header.get("rows", done.rows), header, arrays) for header, arrays, done in updates if arrays]
     if not trained:
         return updates[0][0], {}, totals
@@ -97,8 +102,7 @@ def average(names: tuple[str, ...], start: Update, *updates: Update, first: bool
     The totals run on from those of `start`, unless this is an epoch's `first` round.
     """
     (header, before, so_far), (merged, mean, totals) = start, merge(*updates)
-    if not first:
-        totals = Totals(*map(sum, zip(so_far, totals, strict=True)))
+    totals = totals if first else _added(so_far, totals)
     if not mean:
         return header, before, totals
     if len(updates) > 1:
