@@ -5,10 +5,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from ..data import Array
 from ..layers import Dense, Normal, Uniform
 from ..losses import Loss
 from ..model import MLP
 from ..optimizers import SGD, Adam, Optimizer
+from ..training import INITIALISE, stream
+
+
+def edge_filters(shape: tuple[int, int], count: int, rng: np.random.Generator) -> Array:
+    """pixels x count: random Gabor filters of length 1, each a few stripes in a small patch of the image."""
+    rows, columns = np.indices(shape).reshape(2, -1, 1)
+    y = (rows + 0.5) / shape[0] - rng.uniform(0.16, 0.84, count)
+    x = (columns + 0.5) / shape[1] - rng.uniform(0.2, 0.8, count)
+    (angle, phase), period = rng.uniform(0, 2 * np.pi, (2, count)), rng.uniform(0.21, 0.43, count)
+    stripes = np.cos(2 * np.pi * (y * np.sin(angle) + x * np.cos(angle)) / period + phase)
+    filters = stripes * np.exp(-(y**2 + x**2) / (2 * 0.09**2))
+    return np.asarray(filters / np.linalg.norm(filters, axis=0))
 
 
 @dataclass(frozen=True)
@@ -19,9 +34,9 @@ class Recipe:
     batch_size: int
     activation: str | None = "relu"
     batch_norm: bool = True
-    dropout: float = 0.0
     output: str | None = None  # the last layer's activation; "hidden" makes it like the hidden layers
     init: str = "auto"  # or "uniform", U(-1, 1); or "normal", with variances 1 / units and 0.01 for biases
+    edges: float = 0.0  # start the first hidden layer as `edge_filters` of this length
     loss: Loss = field(default_factory=lambda: Loss("cross_entropy"))
     schedule: str = "constant"
     warmup: float = 0.0
@@ -37,14 +52,20 @@ class Recipe:
 
     def build(self, shape: tuple[int, int], classes: int, max_pixel: int, **options: Any) -> MLP:
         """An untrained model of raw pixels."""
-        layers = [
-            self._dense(units, self.activation, batch_norm=self.batch_norm, dropout=self.dropout)
-            for units in self.widths
-        ]
+        layers = [self._dense(units, self.activation, batch_norm=self.batch_norm) for units in self.widths]
         alike = self.output == "hidden"
         layers.append(self._dense(classes, self.activation if alike else self.output, batch_norm=alike))
         rescale = (1 / max_pixel / self.pixel_std, 0 - self.pixel_mean / self.pixel_std)
-        return MLP(math.prod(shape), layers, self.loss, self.optimizer, rescale=rescale, **options)
+        model = MLP(math.prod(shape), layers, self.loss, self.optimizer, rescale=rescale, **options)
+        state = model.state_dict()
+        if self.edges and self.widths:
+            rng = stream(model.seed, INITIALISE, 1)
+            state["0.weight"] = self.edges * edge_filters(shape, self.widths[0], rng)
+        if alike and self.activation == "relu":
+            # From beta = 0, about every other seed drives one class's output below zero for good.
+            state[f"{len(self.widths)}.beta"] += 1
+        model.load_state_dict(state)
+        return model
 
     def with_rate(self, lr: float) -> "Recipe":
         """Gamma and beta keep their rate's ratio to that of the weights."""
@@ -85,21 +106,23 @@ RECIPES = {
         train_share=0.2,
     ),
     "best": Recipe(
-        widths=(512, 256, 256),
-        optimizer=Adam(6e-3, weight_decay=0.1),
-        epochs=50,
+        widths=(512, 256, 128),
+        optimizer=Adam(5e-3, weight_decay=0.05),
+        epochs=26,
         batch_size=256,
         activation="silu",
-        loss=Loss("cross_entropy", label_smoothing=0.1),
+        edges=8.0,
+        loss=Loss("cross_entropy", label_smoothing=0.05),
         schedule="linear",
         warmup=0.1,
         distortion={"rotation": 10, "zoom": 0.1, "shear": 0.1, "shift": 1.5, "elastic": 1.5},
         variants={
             "fashion-mnist": {
+                "widths": (512, 256),
                 "optimizer": Adam(4e-3, weight_decay=0.1),
-                "epochs": 40,
+                "epochs": 24,
                 "activation": "relu",
-                "dropout": 0.1,
+                "loss": Loss("cross_entropy", label_smoothing=0.1),
                 "distortion": {"rotation": 2, "zoom": 0.03, "shear": 0.02, "shift": 0.6, "elastic": 0.4},
             },
             "digits": {

@@ -23,6 +23,7 @@ def without_notes(data: bytes, start: int, layout: Layout) -> bytes:
     """Cut off last lines such as "Source: ..." or "(60 rows)". The data rows begin at byte `start`."""
     usual = statistics.median_high([sum(map(bool, row)) for row in layout.sample] or [0])
     cut = end = len(data.rstrip(b"\n"))
+    known = values.MISSING_WORDS | {row[0].lower() for row in layout.sample if any(row[1:])}
     note, top = "", end
     for _ in range(_MAX_NOTE_LINES * (usual > 1)):
         begin = data.rfind(b"\n", start, end) + 1
@@ -36,7 +37,7 @@ def without_notes(data: bytes, start: int, layout: Layout) -> bytes:
             cut = top if usual > 2 else cut
         elif _ROW_COUNT.match(first) and filled == 1:
             cut, top, note = begin, begin, line
-        elif not first or first in values.MISSING_WORDS or re.match(r"\W{0,2}\d", first):
+        elif (first in known and not remark) or re.match(r"\W{0,2}\d", first):
             break
         elif filled == 1 or (remark and len(row) < usual):
             top, note = begin, line

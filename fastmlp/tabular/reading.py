@@ -172,7 +172,7 @@ def _read_parquet(data: bytes) -> pd.DataFrame:
         _check_size(file.metadata.num_rows, file.metadata.num_columns)
         frame = pd.read_parquet(io.BytesIO(data))
         frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
-    except OSError as error:
+    except (OSError, KeyError, require("pyarrow", "parquet").ArrowException) as error:
         raise ValueError(f"the Parquet file is damaged ({error})") from error
     for field in file.schema_arrow:
         if field.type.num_fields:

@@ -78,6 +78,7 @@ def test_footers_are_left_out_with_a_warning(read, case):
     ("content", "rows"),
     [
         (CLEAN + "Rome,,,\n", 4),
+        (CLEAN + "Oslo\n", 4),
         (CLEAN + "Total,5,1,\n", 4),
         (CLEAN + ",1242,8,\n", 4),
         (CLEAN + "Note: closed,5,1,2024-01-01\n", 4),
