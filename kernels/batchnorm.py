@@ -53,9 +53,9 @@ def batchnorm_forward(worker: Worker, layer: Layer, panel: int) -> None:
 
 @kernel
 def batchnorm_backward(worker: Worker, layer: Layer, panel: int) -> None:
-    """grad = gamma * inv_std * (grad - mean(grad) - normalized * mean(grad * normalized)); updates gamma, beta.
+    """grad = gamma * inv_std * (grad - mean(grad) - normalized * mean(grad * normalized))
 
-    Running statistics do not depend on the batch, so with them the two means drop out.
+    Also updates gamma and beta. Running statistics do not depend on the batch: with them the means drop out.
     """
     grad, normalized = at(layer.grad, 0, panel), at(layer.normalized, 0, panel)
     rows, lanes = worker.rows, lanes_of(grad)

@@ -28,7 +28,7 @@ def _finish(
     shifts: Pointer,
     floor: float,
 ) -> None:
-    """The epilogue of a bare product. The `first` layer's may lie in two halves, and lack each row's offset."""
+    """The epilogue of a bare product. The `first` layer's may be in two halves, and lack the offset."""
     batch, z = worker.batch, at(worker.product.c, 0, panel)
     lanes, level, halved, offset = (
         lanes_of(z),
@@ -49,7 +49,7 @@ def _finish(
 
 @inline
 def is_listed(worker: Worker, index: int) -> bool:
-    """Whether a layer's input is a list. Reading the weights is all the cost of one row, so it skips what it can."""
+    """Whether a layer's input is a list. One row costs what its weights cost to read, so it skips zeros."""
     if index == 1 and (worker.csr or worker.middle):
         return bool(worker.csr)
     return worker.rows == 1

@@ -24,7 +24,7 @@ def read_values(kind: int, row: Pointer, column: int, count: int, like: Vector) 
 
 @kernel
 def stage_rows(source: Source, first: int, rows: int, top: int, columns: int, staged: Matrix) -> bool:
-    """Copy `rows` rows from position `first`, from panel `top` up to `columns`. Returns whether all is finite."""
+    """Copy `rows` rows from position `first`, from panel `top` to `columns`. True if all is finite."""
     target, stride = staged.data, staged.panel_stride
     kind, center, scale, shift = source.kind, source.center, source.scale, source.shift
     lanes, probe = lanes_of(target), zero(target)

@@ -182,7 +182,7 @@ class Backlog(Record):
 
 @record
 class Job(Record):
-    """Many steps. Step `i` takes `batch_size` rows from position `i * batch_size`; the last takes the rest."""
+    """Many steps, each on the next `batch_size` rows. The last takes all that are left."""
 
     source: Source
     labels: Indices

@@ -35,7 +35,7 @@ def strip_width(panels: int, mode: int) -> int:
 
 @kernel
 def choose_mode(a: Matrix, start: int, stop: int, top: int, bottom: int, depth: int, panels: int) -> int:
-    """DENSE or MASKED for a product `panels` wide, from a sample of rows `start:stop`, panels `top:bottom`."""
+    """DENSE or MASKED for a result `panels` wide, by a sample of rows `start:stop`, panels `top:bottom`."""
     if panels < 2 or depth < 16 or top >= bottom:
         return DENSE
     lanes, zeros = lanes_of(a.data), zero(a.data)
@@ -44,7 +44,7 @@ def choose_mode(a: Matrix, start: int, stop: int, top: int, bottom: int, depth: 
         line = load(at(a, row, top + i * (bottom - top) // SAMPLE_LINES))
         zeros += where(line == 0.0, splat(1.0, zeros), 0.0)
     density, width = 1 - first_lane(sum_lanes(zeros)) / (SAMPLE_LINES * lanes), strip_width(panels, MASKED)
-    # In the time that a dense tile takes over one value and panel: a cost for each non-zero, and for each mask.
+    # A cost for each non-zero and for each mask, in units of a dense tile's time for one value and panel.
     cost = density * (max(width, IN_FLIGHT) + 1.5) + (6 * IN_FLIGHT + 3 * width) / min(depth, SPAN)
     return MASKED if cost < width else DENSE
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import operator
+from collections.abc import Callable
 from typing import Any, get_args
 
 from llvmlite import ir
@@ -11,11 +12,16 @@ from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_seta
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
 
-from .jit import declare, inline, primitive
+from .jit import Function, declare, inline, primitive
 from .layout import PANEL_BYTES, Matrix
 from .vector import I8, I32, I64, Pointer, VectorType, bits, broadcast, call, cast, constant, line_of, suffix
 
 _ARRAY_DATA = default_manager[types.uint8[:]].get_field_position("data")
+
+
+def _typed(decorator: Callable[[Function], Function]) -> Callable[[Function], Function]:
+    """Numba's decorators have no annotations."""
+    return decorator
 
 
 class PointerType(types.Type):  # type: ignore[misc]
@@ -70,7 +76,7 @@ def field_pointer(builder: Any, base: Any, offset: int, to: Any) -> Any:
     return builder.bitcast(builder.gep(base, [I64(offset)]), to.as_pointer())
 
 
-@lower_getattr_generic(RecordType)
+@_typed(lower_getattr_generic(RecordType))
 def _get_field(context: Any, builder: Any, record: RecordType, base: Any, name: str) -> Any:
     offset = getattr(record.record, name).offset
     if record.embeds(name):
@@ -82,7 +88,7 @@ def _contents(builder: Any, record: Any, size: int) -> Any:
     return field_pointer(builder, record, 0, ir.ArrayType(I64, size // 8))
 
 
-@lower_setattr_generic(RecordType)
+@_typed(lower_setattr_generic(RecordType))
 def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
     (record, given), (base, value) = signature.args, values
     field = getattr(record.record, name)
@@ -109,32 +115,32 @@ declare(operator.getitem, lambda record, index: record if isinstance(record, Rec
 declare(operator.setitem, lambda record, index, value: types.none if isinstance(record, RecordType) else None)
 
 
-@lower_builtin(operator.getitem, PointerType, types.Integer)
+@_typed(lower_builtin(operator.getitem, PointerType, types.Integer))
 def _get_item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.load(_step(builder, *values), align=1)
 
 
-@lower_builtin(operator.setitem, PointerType, types.Integer, types.Any)
+@_typed(lower_builtin(operator.setitem, PointerType, types.Integer, types.Any))
 def _set_item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     pointer, index, value = values
     builder.store(cast(builder, value, pointer.type.pointee), _step(builder, pointer, index))
     return context.get_dummy_value()
 
 
-@lower_builtin(operator.getitem, RecordType, types.Integer)
+@_typed(lower_builtin(operator.getitem, RecordType, types.Integer))
 def _get_record(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     size = I64(ctypes.sizeof(signature.args[0].record))
     return _step(builder, values[0], builder.mul(values[1], size))
 
 
-@lower_builtin(operator.setitem, RecordType, types.Integer, RecordType)
+@_typed(lower_builtin(operator.setitem, RecordType, types.Integer, RecordType))
 def _set_record(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     size, target = ctypes.sizeof(signature.args[0].record), _get_record(context, builder, signature, values)
     builder.store(builder.load(_contents(builder, values[2], size)), _contents(builder, target, size))
     return context.get_dummy_value()
 
 
-@unbox(RecordType)
+@_typed(unbox(RecordType))
 def _from_address(record: RecordType, address: Any, python: Any) -> Any:
     """Python passes a record to an entry by its address."""
     return NativeValue(python.pyapi.long_as_voidptr(address))

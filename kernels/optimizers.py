@@ -10,7 +10,7 @@ from .vector import Pointer, first_lane, fma, sqrt, sum_lanes
 
 @kernel
 def apply(rule: Rule, parameters: Pointer, step: int, gradients: Pointer, count: int) -> float:
-    """Update `count` vectors, `step` values apart, from adjacent gradients. Returns their old sum of squares."""
+    """Update `count` vectors, `step` apart, from adjacent gradients. Returns their old sum of squares."""
     kind, stride, rate, l2, keep = rule.kind, rule.stride, rule.rate, rule.l2, rule.keep
     beta1, beta2, eps = rule.beta1, rule.beta2, rule.eps
     squares = zero(parameters)
@@ -37,8 +37,8 @@ def apply(rule: Rule, parameters: Pointer, step: int, gradients: Pointer, count:
 
 
 @inline
-def coast(rules: Rule, start: int, stop: int, parameters: Pointer, count: int, roots: Pointer) -> None:
-    """Adam's steps `start:stop` with no gradient, on adjacent vectors. The moments only shrink: one root serves."""
+def coast(rules: Pointer, start: int, stop: int, parameters: Pointer, count: int, roots: Pointer) -> None:
+    """Adam's steps `start:stop` with no gradient. The moments only shrink, so one root serves."""
     lanes, stride, beta1, root_beta2 = lanes_of(parameters), rules.stride, rules.beta1, math.sqrt(rules.beta2)
     moments, variances, shrink1, shrink2 = parameters + stride, parameters + 2 * stride, 1.0, 1.0
     for i in range(count):

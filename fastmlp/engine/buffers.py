@@ -17,7 +17,7 @@ def allocate(count: int, dtype: Any) -> Array:
     size = count * np.dtype(dtype).itemsize
     raw = np.zeros(size + 2 * PANEL_BYTES, np.uint8)
     start = -address(raw) % PANEL_BYTES
-    return raw[start : start + size].view(dtype)
+    return np.frombuffer(raw, dtype, count, start)
 
 
 def lanes_of(dtype: str) -> int:

@@ -1,5 +1,7 @@
 """A model's state in the kernels' layout, for the model's whole life."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from ..data import Array, State
@@ -33,9 +35,7 @@ class Parameters:
         self.stride = size + (PAGE_BYTES // 4 - size * itemsize) % PAGE_BYTES // itemsize  # no 4 KiB aliasing
         self.slots = buffers.allocate(3 * self.stride, spec.dtype).reshape(3, self.stride)
         self.address = address(self.slots)
-        self.blocks = np.cumsum(
-            [0] + [a * b for a, b in zip(self.panels, self.panels[1:], strict=False)]
-        ).tolist()
+        self.blocks = np.cumsum([0] + [a * b for a, b in pairwise(self.panels)]).tolist()
 
     def distance_to(self, array: Array) -> int:
         """In values, from the state to the same place in another array of this layout."""

@@ -89,5 +89,6 @@ class Plan:
             if job.next_step:
                 loss, hits = (self.totals.sum(axis=0) if job.shards > 1 else self.totals[0]).tolist()
                 rows = job.source.rows if job.next_step == job.steps else job.next_step * job.batch_size
-                yield Totals(rows, loss + float(self.penalties.sum()) if job.penalty else loss, hits)
+                penalty = float(self.penalties.sum()) if job.penalty else 0.0
+                yield Totals(rows, loss + penalty, hits, penalty)
         self.inputs = None

@@ -67,7 +67,7 @@ def _help(task: Callable[[], object], placed: _thread.LockType, done: _thread.Lo
 
 
 def start(tasks: Iterable[Callable[[], object]], started: list[_thread.LockType]) -> bool:
-    """Start a thread a task, adding to `started` a lock that frees when it ends. False if the system refuses."""
+    """Start a thread a task, adding to `started` a lock that frees when it ends. False if refused."""
     for task in tasks:
         placed, done = _thread.allocate_lock(), _thread.allocate_lock()
         done.acquire()

@@ -3,6 +3,7 @@
 import ctypes
 import math
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -41,5 +42,5 @@ def warp(data: Data, distortion: Distortion, seed: int, dtype: str, most_threads
 
     count = threads.allowed(most_threads, output.size * SECONDS_A_PIXEL)
     ends = np.linspace(0, len(output), 4 * count + 1).astype(int).tolist()
-    threads.map_in_turns([partial(run, *pair, alive) for pair in zip(ends, ends[1:], strict=False)], count)
+    threads.map_in_turns([partial(run, *pair, alive) for pair in pairwise(ends)], count)
     return output

@@ -30,7 +30,7 @@ class Workspace(Arena):
     def __init__(self, parameters: Parameters, needs: Needs) -> None:
         super().__init__(parameters.spec.dtype)
         self.parameters, self.needs = parameters, needs
-        # Room for two rows below the batch and for whole blocks; odd, so that panels do not share cache sets.
+        # Room for the offset row and a spare one; odd, so that panels do not share cache sets.
         self.lines = ceil_div(needs.rows + 1, self.lanes) * self.lanes + 1
         self.panels = [0 if needs.csr else parameters.panels[0], *parameters.panels[1:]]
         lines = self.lines * (self.panels[0] + sum(self.panels[1:]) * (1 + 3 * needs.backward))
