@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import mode
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
@@ -21,6 +22,7 @@ from .frames import listing
 
 MOST_LEVELS = 64  # of a category get a flag each
 MOST_WORDS = 256
+LEAST_CODES = 18  # with fewer values, a number has a bin for nearly each anyway
 MOST_STRAYS = 20  # other values that a column of numbers or dates may have
 FEW_ROWS = 64  # are looked up one by one, which spares them the fixed costs of pandas
 TEXT_ROWS, TEXT_LENGTH = 20_000, 2_000  # words are chosen from so many rows, and read from so many characters
@@ -115,6 +117,26 @@ class Category(Column):
 
 
 @dataclass
+class Coded(Category):
+    """Whole numbers that stand for things, such as shops. They are read both as levels and as a number."""
+
+    decimal: str | None
+
+    @cached_property
+    def _numbers(self) -> pd.Index:
+        return pd.Index([float(level or "nan") for level in self.levels])
+
+    def codes(self, column: pd.Series) -> Array:
+        return self._numbers.get_indexer(column)  # type: ignore[no-any-return]
+
+    def read(self, column: pd.Series) -> Parts:
+        (numbers,) = Number(self.name, "", self.decimal).read(column).measures
+        parts = super().read(pd.Series(numbers))
+        parts.measures.append(numbers)
+        return parts
+
+
+@dataclass
 class Mostly(Column):
     """Numbers or dates among a few other values, such as "10+", which are missing but have a flag each."""
 
@@ -148,6 +170,7 @@ KINDS: dict[str, Any] = {
     "date": Date,
     "mostly": Mostly,
     "category": Category,
+    "coded": Coded,
     "words": Words,
 }
 
@@ -256,6 +279,27 @@ def _learn_text(name: str, column: pd.Series, targets: Array, room: int, seed: i
     return replace(category, table=np.array(table).tolist()), parts
 
 
+def _are_codes(numbers: Array, targets: Array) -> bool:
+    """Whether these are many recurring whole numbers, among which neighbours have unrelated targets."""
+    known = np.abs(numbers) < 1e15
+    if not known.any() or (numbers[known] % 1).any():
+        return False
+    known &= numbers != mode(numbers[known]).mode  # which often means "none", and would swamp the rest
+    _, levels, counts = np.unique(numbers[known], return_inverse=True, return_counts=True)
+    if not LEAST_CODES <= len(counts) <= len(levels) / 6:
+        return False
+    weights = 1 / (1 / counts[1:] + 1 / counts[:-1])  # make each jump's variance by chance that of one row
+    for target in targets[known].T:
+        means = np.bincount(levels, target) / counts
+        noise = np.square(target - means[levels]).sum() / (len(levels) - len(counts))
+        jumps = weights * np.square(np.diff(means))
+        beyond_chance = jumps.mean() > noise * (1 + 5 * np.sqrt(3 / len(jumps)))
+        # Half the mean square jump is the variance between levels if their order means nothing.
+        if beyond_chance and (jumps - noise).sum() / weights.sum() / 2 > 0.4 * (target.var() - noise):
+            return True
+    return False
+
+
 def learn(name: str, column: pd.Series, targets: Array, room: int, seed: int) -> tuple[Column, Parts]:
     """How to read a column, and its training rows so read. `room` is its share of the network's inputs."""
     declared = isinstance(column.dtype, pd.CategoricalDtype)
@@ -274,4 +318,10 @@ def learn(name: str, column: pd.Series, targets: Array, room: int, seed: int) ->
         return Column(name, "ignored: empty"), Parts()
     if parts.measures and (parts.measures[0] == parts.measures[0][0]).all():
         return Column(name, "ignored: constant"), Parts()
+    if isinstance(reader, Number) and _are_codes(numbers := parts.measures[0], targets):
+        category, levels = _learn_text(name, pd.Series(numbers), targets, room, seed)
+        if isinstance(category, Category):
+            levels.measures.append(numbers)
+            fields: dict[str, Any] = asdict(category) | {"phrase": f"number, and {category.phrase}"}
+            return Coded(**fields, decimal=reader.decimal), levels
     return reader, parts

@@ -16,7 +16,7 @@ from .columns import Parts
 
 SAMPLE_ROWS = 50_000  # that settle scales and bins
 MOST_BINS, BIN_ROOM = 16, 384  # of equal population: for a measure, and for all together
-MOST_LEAVES, LEAF_ROOM = 32, 512
+MOST_LEAVES, LEAF_ROOM = 64, 512
 SIGNIFICANCE = 8.0  # the chi-squared that a tree's split needs
 RAMP_HEIGHT = 0.6
 HUGE, TINY = 1e300, 1e-300
@@ -101,7 +101,8 @@ class Encoding:
                 least, lower, center[i], upper, most = np.quantile(x, [0, 0.25, 0.5, 0.75, 1])
                 scale[i] = (upper - lower) or (most - least) / 2 or abs(most) or 1
                 edges[i] = _edges(x, targets[finite], bins, leaves)
-        gaps, counts = np.isnan(table.measures).any(axis=0), np.array([len(e) for e in edges], np.int64)
+        gaps = np.asarray(np.isnan(table.measures).any(axis=0))
+        counts = np.array([len(e) for e in edges], np.int64)
         return cls(center, scale, gaps, np.concatenate([np.empty(0), *edges]), counts)
 
     def width(self, table: Table) -> int:

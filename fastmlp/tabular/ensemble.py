@@ -38,7 +38,7 @@ class Family:
     share: float = 1.0
 
     def link(self, logits: Array) -> Array:
-        return softmax(self.sharpness * logits, axis=1) if self.networks[0].loss.classifies else logits  # type: ignore[no-any-return]
+        return softmax(self.sharpness * logits, axis=1) if self.networks[0].loss.classifies else logits
 
     def predict(self, X: Array, threads: int | None) -> Array:
         for network in self.networks:

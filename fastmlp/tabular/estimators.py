@@ -106,7 +106,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         self.columns_ = {reader.name: reader.phrase for reader in readers}
         self.n_features_in_ = len(readers)
         self.metadata_: dict[str, Any] = dict(metadata)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array(list(self.columns_), dtype=object)
 
@@ -250,7 +250,7 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         outputs = self._outputs(X)[:, 0]
         unit, mean, spread, low, high = self._scaling
-        return unit * np.clip(mean + spread * outputs, low, high)  # type: ignore[no-any-return]
+        return unit * np.clip(mean + spread * outputs, low, high)
 
     def _target_json(self) -> dict[str, Any]:
         return {"scaling": self._scaling}

@@ -159,6 +159,18 @@ def test_cells_become_measures(cells, first):
         np.testing.assert_array_equal(reader.read(column[i : i + 1]).measures[0], [expected])
 
 
+def test_whole_numbers_are_codes_only_if_their_order_means_nothing(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(100, size=(1500, 3)), columns=["store", "age", "noise"])
+    y = rng.normal(size=100)[X.store] + X.age / 30
+    X.loc[::50, "store"] = np.nan
+    model = TabularRegressor().fit(X[:1200], y[:1200])
+    assert list(model.columns_.values()) == ["number, and category (100 values)", "number", "number"]
+    assert model.score(X[1200:], y[1200:]) > 0.9
+    model.save(tmp_path / "model")
+    assert np.array_equal(fastmlp.load(tmp_path / "model").predict(X.astype(str)), model.predict(X))
+
+
 def test_saving_and_pickling_keep_everything(model, X, tmp_path):
     copy = pickle.loads(pickle.dumps(model))
     copy.metadata_["target"] = "total"
