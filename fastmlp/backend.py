@@ -19,6 +19,7 @@ class Totals(NamedTuple):
     rows: int
     loss: float
     hits: float
+    penalty: float = 0.0  # the part of the loss that `Conventions.penalty` adds
 
 
 @dataclass(frozen=True)

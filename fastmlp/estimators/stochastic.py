@@ -120,9 +120,7 @@ def _epoch(model: MLP, data: Data, steps: Steps) -> float:
     steps.scales = training.batch_scales(data, steps)
     for piece in direct_pieces(data, steps, model.dtype):
         *_, totals = backend.train(*piece)
-        loss += share * totals.loss
-        if share != 1 and backend.conventions.penalty:  # the penalty counts in full
-            loss += (1 - share) * float(backend._plans["train"].penalties.sum())  # type: ignore[attr-defined]
+        loss += share * totals.loss + (1 - share) * totals.penalty  # the penalty counts in full
     return loss / len(data)
 
 

@@ -166,6 +166,7 @@ def simulate(monkeypatch, most, phases):
     """For each phase of (seconds, step cost by thread count), the work done as a share of the best."""
     clock, governor, shares, turns = SimpleNamespace(now=0.0), threads.Governor(most), [], []
     fake = SimpleNamespace(perf_counter=lambda: clock.now, time_ns=lambda: int(clock.now * 1e9))
+    fake.process_time = fake.perf_counter
     monkeypatch.setattr(threads, "time", fake)
     for seconds, cost in phases:
 
