@@ -72,8 +72,7 @@ def look_ahead(arrays: State, momentum: float) -> State:
 
 
 def _added(*totals: Totals) -> Totals:
-    rows, loss, hits = zip(*totals, strict=True)
-    return Totals(sum(rows), sum(loss), sum(hits))
+    return Totals._make(map(sum, zip(*totals, strict=True)))
 
 
 def merge(*updates: Update) -> Update:
