@@ -22,9 +22,9 @@ def read_images(
     """Read an IDX, .npy or PNG file, or a folder of PNGs, as (n, height * width) pixels, 0 to `max_pixel`.
 
     Arrays must have the right size; floats within 0 to 1 are scaled up. A PNG is made grey, light on dark
-    like the training sets, and fitted into `shape`. With `ink_box`, the ink in a PNG of another size is scaled
-    to that many pixels and centred by its mass, as MNIST's digits were. The limits are 1 GiB an array and
-    64 megapixels a PNG.
+    like the training sets, and fitted into `shape`. With `ink_box`, the ink in a PNG of another size is
+    scaled to that many pixels and centred by its mass, as MNIST's digits were. The limits are 1 GiB an array
+    and 64 megapixels a PNG.
     """
     height, width = shape
     if files := png_files(path):

@@ -14,6 +14,7 @@ from ..tabular.writing import Columns
 from . import scores
 from .arguments import TABLE_FLAGS, refuse_flags
 from .console import Report, count
+from .recipes import resplit
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|txt|parquet)(\.gz)?$", re.IGNORECASE)
 
@@ -41,7 +42,8 @@ def _read(model: MLP, args: Namespace) -> tuple[Any, Array | None, Columns]:
         if shape is None or tuple(shape) != datasets.IMAGE_SHAPES.get(name):
             raise ValueError(f"{args.model} is not a model of images such as those of {args.source}")
         root = args.data or (source if source.is_dir() else None)
-        return *datasets.load(name, root)[2:], []
+        share = model.metadata.get("train_share") if name == model.metadata.get("dataset") else None
+        return *resplit(datasets.load(name, root), share, model.seed)[2:], []
     pictures = images.png_files(source)
     if shape is not None:
         settings = {name: model.metadata[name] for name in ("max_pixel", "ink_box") if name in model.metadata}

@@ -14,7 +14,7 @@ from ..history import History
 from ..model import MLP
 from . import plots
 from .console import Report, count, note
-from .recipes import Recipe, recipe_for
+from .recipes import Recipe, recipe_for, resplit
 
 WATCHED_IMAGES = 10_000  # of the test set, scored after each epoch
 SAMPLES = 10
@@ -36,16 +36,6 @@ def _adjusted(recipe: Recipe, args: Namespace) -> Recipe:
         batch_size=args.batch_size or recipe.batch_size,
     )
     return recipe if args.lr is None else recipe.with_rate(args.lr)
-
-
-def _load(args: Namespace, recipe: Recipe) -> datasets.Dataset:
-    X, y, X_test, y_test = datasets.load(args.dataset, args.data)
-    if recipe.train_share is None:
-        return X, y, X_test, y_test
-    X, y = np.concatenate([X, X_test]), np.concatenate([y, y_test])
-    order = np.random.default_rng(args.seed).permutation(len(y))
-    train, test = np.split(order, [round(recipe.train_share * len(y))])
-    return X[train], y[train], X[test], y[test]
 
 
 def _targets(model: MLP, labels: Array) -> Array:
@@ -101,8 +91,9 @@ def train(args: Namespace, report: Report) -> None:
         "max_pixel": max_pixel,
         "ink_box": datasets.INK_BOX.get(name),
         "classes": list(classes),
+        "train_share": recipe.train_share,
     }
-    data = X, _, X_test, y_test = _load(args, recipe)
+    data = X, _, X_test, y_test = resplit(datasets.load(name, args.data), recipe.train_share, args.seed)
     spec = model.backend.spec
     network = "-".join(map(str, spec.widths))
     report.say(f"{name}: {len(X):,} training and {len(X_test):,} test images")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..data import Array
+from ..datasets import Dataset
 from ..layers import Dense, Normal, Uniform
 from ..losses import Loss
 from ..model import MLP
@@ -136,3 +137,12 @@ RECIPES = {
 
 def recipe_for(name: str, dataset: str) -> Recipe:
     return replace(RECIPES[name], **RECIPES[name].variants.get(dataset, {}))
+
+
+def resplit(data: Dataset, train_share: float | None, seed: int) -> Dataset:
+    """Pool all images and draw that share of them for training. None keeps the published split."""
+    if train_share is None:
+        return data
+    X, y = np.concatenate(data[::2]), np.concatenate(data[1::2])
+    train, test = np.split(np.random.default_rng(seed).permutation(len(y)), [round(train_share * len(y))])
+    return X[train], y[train], X[test], y[test]

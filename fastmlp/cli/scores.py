@@ -35,6 +35,8 @@ def show(report: Report, scores: Scores, baseline: Scores | None = None, guess: 
     def spell(name: str, value: float) -> str:
         if name == "accuracy":
             return f"{value:.2%}"
+        if name == "r2":
+            return f"{value:z.3f}"
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
     columns = {"test": scores} | ({"baseline": baseline} if baseline else {})

@@ -1,7 +1,7 @@
 """`predict` and `evaluate` for a model of a table."""
 
 from argparse import Namespace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -59,8 +59,8 @@ def _read_as_trained(model: Any, args: Namespace, target: str | None) -> tuple[p
     used = [name for name, phrase in model.columns_.items() if not phrase.startswith("ignored")]
     kinds: dict[str, Kind] = dict.fromkeys([*known, *features], "text")
     for name in used:  # a model saved from Python has only the phrases, such as "number, 3 missing"
-        said = [kind for kind in ("number", "date") if model.columns_[name].startswith(kind)]
-        kinds[name] = known.get(name) or (*said, "text")[0]
+        said = [kind for kind in get_args(Kind) if model.columns_[name].startswith(kind)]
+        kinds[name] = known.get(name) or (said[0] if said else "text")
     if target is not None:
         worded = hasattr(model, "classes_") and model.classes_.dtype.kind not in "iuf"
         kinds[target] = "text" if worded else "number"

@@ -205,7 +205,7 @@ def infer_kind(column: pd.Series | Cells, typos: int = 0) -> Kind:
         return "text"
     cells = head if len(series) <= 200 else _cells(column)
     allowed = min(typos, len(cells.present) // 10)
-    kind = next((kind for kind in kinds if cells.strays(kind) <= allowed), "text")
+    kind: Kind = next((kind for kind in kinds if cells.strays(kind) <= allowed), "text")
     if cells.present.empty or (kind == "number" and cells.present.str.fullmatch(r"0[0-9]+|[0-9]{19,}").any()):
         return "text"
     return kind

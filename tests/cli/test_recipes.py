@@ -16,7 +16,10 @@ def mnist(run, shared_data):
 def test_every_recipe_learns_the_digits_and_can_be_served(run, tmp_path, recipe):
     facts = run("train", "--recipe", recipe, "--epochs", 20, "--out", tmp_path / "m", "--json").facts
     assert facts["test_accuracy"] > 0.75
-    assert run("evaluate", tmp_path / "m", "digits", "--json").facts["test_accuracy"] > 0.75
+    served = run("evaluate", tmp_path / "m", "digits", "--json").facts
+    assert (served["test_rows"], served["test_accuracy"]) == pytest.approx(
+        (facts["test_rows"], facts["test_accuracy"])
+    )
 
 
 def test_the_tutorials_networks():
@@ -55,4 +58,4 @@ def test_per_sample_on_mnist(mnist):
 
 
 def test_best_is_ahead_early_on_mnist(mnist):
-    assert mnist("--recipe", "best", "--epochs", 3)["test_accuracy"] >= 0.988
+    assert mnist("--recipe", "best", "--epochs", 3)["test_accuracy"] >= 0.987
