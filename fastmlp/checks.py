@@ -25,6 +25,25 @@ def _is_mixed_frame(value: Any) -> bool:
     return len(kinds) > 1 and kinds <= set("biuf")
 
 
+def _sound(name: str, X: Any) -> Any:
+    """A sparse matrix rebuilt from its parts, which the caller may have edited and SciPy's C code trusts."""
+    try:
+        if X.format == "lil":
+            if len(X.rows) != X.shape[0] or list(map(len, X.rows)) != list(map(len, X.data)):
+                raise ValueError("its lists of columns and of values do not match")
+            X = X.tocsr()
+        if X.format in ("csr", "csc", "bsr"):
+            X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+            X.check_format()
+            if (X.indptr[1:] < X.indptr[:-1]).any():  # SciPy's test overflows, and skips an empty matrix
+                raise ValueError("indptr decreases")
+        elif X.format in ("coo", "dia"):
+            X = type(X)((X.data, X.coords if X.format == "coo" else X.offsets), shape=X.shape)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
+    return X
+
+
 def numbers(name: str, value: Any) -> Array:
     """`value` as an array of booleans, integers or floats."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
@@ -35,8 +54,10 @@ def numbers(name: str, value: Any) -> Array:
         value = np.ma.filled(value.astype(float), np.nan)
     elif _is_mixed_frame(value):
         value = value.to_numpy(float, na_value=np.nan)
+    elif _is_sparse(value):
+        value = _sound(name, value).toarray()
     try:
-        array = np.asarray(value.toarray() if _is_sparse(value) else value)
+        array = np.asarray(value)
         if array.dtype == object:
             if hasattr(value, "isna"):  # pandas' NA has no float value
                 array = np.where(value.isna(), np.nan, array)
@@ -81,22 +102,12 @@ def refuse_features(name: str, X: Rows, spec: Spec) -> NoReturn:
 
 
 def _sparse_features(name: str, X: Any, dtype: str) -> Rows:
-    """CSR with int32 indices, int64 row starts and finite values. The kernels trust its structure."""
+    """CSR with finite values. The kernels trust its structure."""
     from scipy import sparse
 
     if X.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not values of type {X.dtype}")
-    try:  # rebuilt from its parts, which the caller may have edited, before SciPy's own C code walks them
-        if X.format in ("csr", "csc", "bsr"):
-            X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
-            X.check_format()
-        elif X.format == "coo":
-            X = sparse.coo_array((X.data, X.coords), shape=X.shape)
-    except ValueError as error:
-        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
-    X = sparse.csr_array(X)
-    if (np.diff(X.indptr) < 0).any():
-        raise ValueError(f"{name} is not a valid sparse matrix: its row starts decrease")
+    X = sparse.csr_array(_sound(name, X))
     with np.errstate(over="ignore"):
         values = np.ascontiguousarray(X.data, dtype)
     if not np.isfinite(values).all():

@@ -151,6 +151,8 @@ class Model(Stateful):
         """A link function of the output of the first `depth` layers."""
         backend, edition = self.backend, self._edition
         spec = backend.spec
+        if not 0 < depth <= len(spec.layers):
+            raise ValueError(f"depth must be from 1 to {len(spec.layers)}, not {depth}")
         if not (
             type(X) is np.ndarray and X.dtype is self._dtype and X.shape[1:] == (spec.inputs,) and len(X)
         ):

@@ -115,6 +115,17 @@ def broken_csr(part, place, value):
     return matrix
 
 
+def edited(matrix, **parts):
+    vars(matrix).update(parts)
+    return matrix
+
+
+def broken_lil(columns, values):
+    matrix = sparse.lil_array(X)
+    matrix.rows[0], matrix.data[0] = columns, values
+    return matrix
+
+
 BAD_X = [
     (changed(X, (7, 4), np.nan), "X has NaN at row 7, column 4"),
     (changed(X, (39, 5), -np.inf, np.float32), "X has infinity at row 39, column 5"),
@@ -135,6 +146,11 @@ BAD_X = [
     (broken_csr("indices", 3, 6), "not a valid sparse matrix"),
     (broken_csr("indices", 3, -1), "not a valid sparse matrix"),
     (broken_csr("indptr", 5, 10**6), "not a valid sparse matrix"),
+    (broken_csr("indptr", slice(1, 3), (2 * 10**9, -2 * 10**9)), "indptr decreases"),
+    (edited(sparse.csc_array(X * 0), indptr=np.array([0, 10**9, 0, 0, 0, 0, 0])), "indptr decreases"),
+    (edited(sparse.dia_array(X), offsets=np.arange(5000)), "not a valid sparse matrix"),
+    (broken_lil([2**30], [1.0]), "not a valid sparse matrix"),
+    (broken_lil([0], [1.0] * 10**5), "do not match"),
 ]
 
 
@@ -154,6 +170,17 @@ def test_bad_features(cls, bad, message):
     assert_refused(model, message, lambda: model.predict(bad))
     assert_refused(model, message, lambda: model.input_gradients(bad, output=0))
     assert_refused(model, "validation X", lambda: model.fit(X, y, validation=(bad, y)))
+
+
+def test_broken_sparse_targets():
+    model, bad = MLP(6, [Dense(6)], "squared_error"), broken_csr("indices", 3, 2**30)
+    assert_refused(model, "y is not a valid sparse matrix", lambda: model.fit(X, bad))
+
+
+@pytest.mark.parametrize("depth", [0, -1, 3])
+def test_outputs_of_a_layer_that_is_not_there(depth):
+    with pytest.raises(ValueError, match="depth must be from 1 to 2"):
+        small().outputs(X, depth, "argmax")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
