@@ -156,3 +156,11 @@ def test_mistakes_in_serving(run, trained, write):
         write(CLEAN.replace("label", "other")),
         fails="no single column is named 'label'",
     )
+
+
+def test_a_public_table_as_it_is(run, shared_data, tmp_path):
+    path = shared_data / "tables" / "telco_churn.csv"
+    facts = run("train", path, "--target", "Churn", "--out", tmp_path / "m", "--json").facts
+    assert facts["test_accuracy"] > facts["baseline_accuracy"] + 0.04
+    assert facts["columns"]["customerID"].startswith("ignored")
+    assert len(run("predict", tmp_path / "m", path).column()) == 7043
