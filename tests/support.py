@@ -1,5 +1,6 @@
 """What the core's tests share: twin models, the bounds on their difference, random cases and subprocesses."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -38,6 +39,20 @@ OPTIMIZERS = (
     Adam(0.003, (0.7, 0.9), 1e-3, weight_decay=0.5, norm_lr=0.01),
 )
 KINDS = ("dense", "zeros", "background", "constants", "csr", "uint8", "uint8 shifted", "fortran")
+INPUTS, WIDE_INPUTS = (1, 3, 16, 17, 64, 70, 130), (256, 257, 271, 300, 401)
+BATCHES, WIDE_BATCHES = (1, 2, 3, 5, 7, 8, 16, 17, 33, 64, 130, 300, 600), (8, 16, 31, 63, 64, 65, 130, 700)
+UNITS, WIDE_UNITS = (2, 7, 8, 9, 15, 16, 17, 32, 33, 48, 49, 65, 97, 130), (9, 48, 49, 80, 113, 128, 150)
+# Seeds of wide random runs, by the path that their training takes in either float type.
+WIDE_SEEDS = {
+    "dense": (1,),
+    "dense halves": (0, 8, 9, 13, 16),
+    "background halves": (3, 6, 26, 54, 59),
+    "background halves shards": (10,),
+    "csr shards": (4,),
+    "csr halves": (44, 68),
+    "csr deferred": (60, 116),
+    "csr halves deferred": (12, 36, 92),
+}
 
 # The largest difference from the float64 reference, as a share of the array's largest value (or of 0.1).
 ONE_PASS = {"float32": 2e-5, "float64": 1e-9}
@@ -125,22 +140,24 @@ def pick(rng, choices):
     return choices[rng.integers(len(choices))]
 
 
-def random_run(seed, cls, dtype, *, smooth=False, threads=1, place=lambda array: array):
+def random_run(seed, cls, dtype, *, smooth=False, wide=False, threads=1, place=lambda array: array):
     """Train a seeded random network for a few steps, and return all that it can compute.
 
     `smooth` avoids kinks, where float32 may rightly land on the other side, and ill-conditioned BatchNorm.
+    `wide` has the inputs to be halved, the rows for a background to be found, and layers that repay masks.
     """
     rng = np.random.default_rng(seed)
-    kind, inputs = KINDS[seed % len(KINDS)], pick(rng, (1, 3, 16, 17, 64, 70, 130))
-    batch_size = pick(rng, (1, 2, 3, 5, 7, 8, 16, 17, 33, 64, 130, 300, 600))
+    kind, inputs = KINDS[seed % len(KINDS)], pick(rng, WIDE_INPUTS if wide else INPUTS)
+    batch_size = pick(rng, WIDE_BATCHES if wide else BATCHES)
     rows = max(batch_size * int(rng.integers(1, 5)) + pick(rng, (0, 0, 1, 9)), 9)
+    rows += batch_size * (260 // batch_size) * (wide and rows < 260)
     batch_norm = rng.random() < 0.5 and batch_size > (15 if smooth else 4) and inputs > 3
     layers = [
         Dense(
-            pick(rng, (2, 7, 8, 9, 15, 16, 17, 32, 33, 48, 49, 65, 97, 130)[: 14 if depth else 9]),
-            pick(rng, SMOOTH if smooth else ACTIVATIONS),
+            pick(rng, WIDE_UNITS if wide and depth else UNITS[: 14 if depth else 9]),
+            pick(rng, SMOOTH if smooth else ACTIVATIONS + ("relu",) * 4 * wide),
             batch_norm=bool(batch_norm and rng.random() < 0.7),
-            dropout=pick(rng, (0, 0, 0.25)),
+            dropout=pick(rng, (0, 0.25, 0.75) if wide and depth else (0, 0, 0.25)),
         )
         for depth in range(rng.integers(4), -1, -1)
     ]
@@ -164,10 +181,10 @@ def random_run(seed, cls, dtype, *, smooth=False, threads=1, place=lambda array:
     }
 
 
-def check_random_run(seed, dtype, **settings):
+def check_random_run(seed, dtype, wide=False, **settings):
     smooth = dtype == "float32"
-    expected = random_run(seed, reference.MLP, "float64", smooth=smooth)
-    actual = random_run(seed, MLP, dtype, smooth=smooth, **settings)
+    expected = random_run(seed, reference.MLP, "float64", smooth=smooth, wide=wide)
+    actual = random_run(seed, MLP, dtype, smooth=smooth, wide=wide, **settings)
     assert_close(actual, expected, WHOLE_RUN[dtype], f"seed {seed}")
 
 
@@ -181,9 +198,21 @@ def peak_bytes(work):
 
 
 def eager_threads(setattr):
-    """Make the smallest job look worth sharing."""
+    """Share the smallest job: a step on all the threads, a step on fewer, then a full turn on all."""
     from fastmlp.engine import engine, threads
 
+    class Restless(threads.Governor):
+        def __init__(self, most, *rest):
+            super().__init__(most, *rest)
+            self.turns = itertools.cycle([(most, 0), ((most + 1) // 2, 0), (most, threads.LONG)])
+
+        def choose(self):
+            return next(self.turns)
+
+        def report(self, *figures):
+            pass
+
+    setattr(threads, "Governor", Restless)
     setattr(threads, "THREAD_SECONDS", 1e-12)
     setattr(engine, "THREAD_STEP_SECONDS", 1e-12)
 

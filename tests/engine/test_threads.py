@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP, SGD, Dense, Distortion
+from fastmlp.backend import Conventions
 from fastmlp.engine import threads
+from fastmlp.engine.plan import Plan
 from tests import support
 from tests.support import DTYPES, assert_same, everything, features, problem, random_run, small, targets
 
@@ -24,14 +26,53 @@ def started(monkeypatch):
     return calls
 
 
+@pytest.fixture
+def turns(started, monkeypatch):
+    """The path and the number of threads of each turn of training."""
+    seen, turn = set(), Plan._turn
+
+    def record(plan, count, deadline):
+        job, needs = plan.job, plan.space.needs
+        source = "csr" if needs.csr else "background" if job.source.offset else "dense"
+        if job.training:
+            ways = " halves" * needs.halves + " deferred" * bool(job.window) + " shards" * bool(job.shards)
+            seen.add((source + ways, count))
+        return turn(plan, count, deadline)
+
+    monkeypatch.setattr(Plan, "_turn", record)
+    return seen
+
+
 @pytest.mark.parametrize("seed", range(2000, 2040))
-def test_random_runs_are_identical_for_any_number_of_threads(started, seed):
+def test_random_runs_are_identical_for_any_number_of_threads(started, turns, seed):
     dtype = DTYPES[seed // 8 % 2]
     expected = random_run(seed, MLP, dtype)
     assert not started
     for count in 2, (3, 5, 16)[seed % 3]:
         assert_same(random_run(seed, MLP, dtype, threads=count), expected)
-    assert started
+    assert any(count > 1 for _, count in turns)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("path", support.WIDE_SEEDS)
+def test_each_path_is_identical_for_any_number_of_threads(turns, path, dtype):
+    for seed in support.WIDE_SEEDS[path]:
+        expected = random_run(seed, MLP, dtype, wide=True)
+        for count in 2, 3, 5, 16:
+            turns.clear()
+            assert_same(random_run(seed, MLP, dtype, wide=True, threads=count), expected)
+            assert (path, 2 if "shards" in path else count) in turns
+
+
+@pytest.mark.parametrize("kind", ["zeros", "background", "csr"])
+@pytest.mark.parametrize("batch_size", [64, 700])
+def test_a_penalty_in_the_loss_is_identical_for_any_number_of_threads(started, kind, batch_size):
+    X, y, results = features(np.random.default_rng(0), 720, 300, kind)[0], np.arange(720) % 3, []
+    for count in 1, 2, 5:
+        model = MLP(300, [Dense(49, "relu"), Dense(3)], threads=count)
+        model.backend.conventions = Conventions(penalty=0.01)
+        results.append(model.fit(X, y, 2, batch_size) | everything(model))
+        assert_same(results[-1], results[0])
 
 
 @pytest.mark.parametrize("kind", ["dense", "background", "csr"])
