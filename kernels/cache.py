@@ -15,11 +15,9 @@ import platformdirs
 from numba.core import compiler, config, serialize
 from numba.core.registry import cpu_target
 
-from . import target
+from . import DIGEST, target
 
-# Read at import, so that it describes the code that is running even if the files change later.
-_SOURCES = hashlib.sha256(b"".join(p.read_bytes() for p in sorted(Path(__file__).parent.glob("*.py"))))
-_DIGEST_BYTES = _SOURCES.digest_size
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
@@ -30,10 +28,10 @@ def folder() -> Path:
 
 def key(*names: str) -> str:
     """A digest of the names, all of this package's source, the target and the compiler."""
-    digest = _SOURCES.copy()
     versions = numba.__version__, llvmlite.__version__, sys.implementation.cache_tag, int(config.OPT)
-    digest.update(repr((names, target.TARGET, target.TILES, versions)).encode())
-    return digest.hexdigest()[:40]
+    return hashlib.sha256(repr((names, DIGEST, target.TARGET, target.TILES, versions)).encode()).hexdigest()[
+        :40
+    ]
 
 
 def load(key: str) -> Any:

@@ -6,9 +6,12 @@ from typing import Any
 
 from numba.core import types
 
-from . import distort, inputs, jit, predict, train
+from . import DIGEST, distort, inputs, jit, predict, read_digest, train
 from .layout import Distortion, Server, Source, Worker
 from .memory import RecordType
+
+if read_digest() != DIGEST:  # the modules in memory may be a mix of old and new
+    raise ImportError("fastmlp's files have changed since it was imported: restart Python")
 
 
 @functools.cache

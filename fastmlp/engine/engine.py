@@ -25,6 +25,7 @@ THREAD_STEP_SECONDS = 3e-6  # the least share of a step that repays its barriers
 FINE_STEP_SECONDS = 40e-6  # a shorter step is seldom faster on more threads
 SUM_ROWS = 16_384  # the rows of a step when steps only add up
 HALVES_PANELS = 16  # the fewest panels of input that are worth halving
+BY_ROW_PANELS = 16  # one row at a time is faster on weights by row, but a wider dense tile would be slower
 MOST_WINDOW, WINDOW_LINES = 32, 2**24  # steps, and updates of a line: a window runs without a pause
 
 
@@ -108,7 +109,8 @@ class Engine(Backend):
     def _plan(self, task: str, data: Data, steps: Steps, norm: int) -> Plan:
         """A plan whose job points at the data. `task` is train, gradient, input, score or statistics."""
         spec, csr = self.spec, not isinstance(data.X, np.ndarray)
-        if csr and task == "train":
+        streams = steps.batch_size == 1 and self._parameters.panels[1] <= BY_ROW_PANELS
+        if task == "train" and (csr or streams):
             self._arrange_by_row({0})
         parameters, backward = self._parameters, task not in ("score", "statistics")
         rows = max(steps.batch_size, len(data) - (steps.count - 1) * steps.batch_size)
