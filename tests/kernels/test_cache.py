@@ -40,6 +40,13 @@ def test_an_edit_to_a_constant_of_a_callee_is_never_stale(tree, tmp_path):
     assert python(PREDICT, **settings) == "-2.0"
 
 
+def test_an_upgrade_under_a_running_process_cannot_poison_the_cache(tree, tmp_path):
+    upgrade = "import fastmlp; open('fastmlp/kernels/layout.py', 'a').write('# newer')\n"
+    process = start_python(upgrade + SCAN, root=tree, NUMBA_CACHE_DIR=tmp_path / "cache")
+    assert "restart Python" in process.communicate()[1]
+    assert not (tmp_path / "cache").exists()
+
+
 def test_four_processes_on_a_cold_cache_and_then_a_damaged_one(tmp_path):
     processes = [start_python(SCAN, NUMBA_CACHE_DIR=tmp_path) for _ in range(4)]
     assert [finish(process) for process in processes] == ["True False"] * 4
