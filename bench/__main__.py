@@ -18,11 +18,17 @@ from bench.workloads import Workload
 COMMANDS = {
     "train": ("the training table", ["fastmlp", "jax", "torch", "torch-compile", "sklearn", "reference"]),
     "sweep": ("seeded random networks", ["fastmlp", "jax", "torch"]),
+    "features": ("each training option, on a small and a large network", ["fastmlp", "jax"]),
     "infer": ("predict_proba against ONNX Runtime", ["fastmlp", "onnxruntime"]),
     "estimators": ("MLPClassifier against scikit-learn's", ["fastmlp", "sklearn"]),
     "startup": ("start-up time, memory, scaling, and sharing the machine", []),
 }
-TABLES = {"train": workloads.TRAIN, "infer": workloads.INFER, "estimators": workloads.ESTIMATORS}
+TABLES = {
+    "train": workloads.TRAIN,
+    "features": workloads.FEATURES,
+    "infer": workloads.INFER,
+    "estimators": workloads.ESTIMATORS,
+}
 # torch.compile is slow to warm up: unless --engines names it, it runs only where it beats eager PyTorch.
 COMPILE_WINS = ("tiny",)
 

@@ -16,8 +16,13 @@ FOLDER_VARIABLES = {"mnist": "FASTMLP_MNIST", "fashion-mnist": "FASTMLP_FASHION"
 
 
 def examples(case: Workload) -> tuple[Any, Array]:
-    """Inputs (an array, or CSR for text) and labels."""
-    return _examples(case.data, case.rows, case.widths[0], case.widths[-1], case.dtype)
+    """Inputs (an array, or CSR for text), and labels or one-hot targets."""
+    X, y = _examples(case.data, case.rows, case.widths[0], case.widths[-1], case.dtype)
+    return X, y if case.loss == "cross_entropy" else np.eye(case.widths[-1], dtype=case.dtype)[y]
+
+
+def row_weights(case: Workload) -> Array | None:
+    return np.random.default_rng(2).random(case.rows).astype(case.dtype) if case.weighted else None
 
 
 def requests(case: Workload) -> list[Array]:

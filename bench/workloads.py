@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A softmax classifier and its job. `activation` and `batch_norm` apply to the hidden layers."""
+    """A network and its job. `activation`, `batch_norm` and `dropout` apply to the hidden layers."""
 
     name: str
     widths: tuple[int, ...]
@@ -23,6 +24,11 @@ class Workload:
     target: float | None = None  # the fastest peer's time over fastmlp's
     repeats: int = 3  # epochs, or calls, in a timed turn
     job: str = "train"  # the adapters' function that runs it
+    # Only fastmlp and JAX take these.
+    loss: str = "cross_entropy"  # the others have one-hot targets
+    dropout: float = 0.0
+    weighted: bool = False
+    validated: bool = False  # each epoch ends by scoring a fifth as many rows, for early stopping
 
     @property
     def momentum(self) -> float:
@@ -56,6 +62,35 @@ TRAIN = [
     Workload("wide", (784, 1024, 1024, 10), "fashion-mnist", 7_680, 256, batch_norm=True, target=1.3),
     Workload("text-sgd", TEXT, "text", 12_800, 64, "sgd", 0.5, target=3),
     Workload("text-adam", TEXT, "text", 6_400, 64, target=3),
+]
+
+
+_FEATURES: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "dropout": {"dropout": 0.2},
+    "weights": {"weighted": True},
+    "validation": {"validated": True},
+    "float64": {"dtype": "float64"},
+    **{name: {"activation": name} for name in ("leaky_relu", "silu", "sigmoid", "tanh")},
+    **{
+        name: {"loss": name}
+        for name in (
+            "binary_cross_entropy",
+            "squared_error",
+            "absolute_error",
+            "huber",
+            "quantile",
+            "poisson",
+        )
+    },
+}
+FEATURES = [
+    replace(case, name=f"{case.name}-{name}", **changes)
+    for case in (
+        Workload("small", (20, 48, 24, 5), "gaussian", 32_000, 32, target=1.2),
+        Workload("large", (300, 330, 150, 5), "gaussian", 10_000, 100, target=1.2),
+    )
+    for name, changes in _FEATURES.items()
 ]
 
 

@@ -241,7 +241,7 @@ class Model(Stateful):
         require_memory(len(data) * spec.inputs * self._dtype.itemsize, "the gradient of X")
         result = np.empty(data.X.shape, spec.dtype)
         with self._lock:
-            for rows in row_slices(len(data), 4 * max(spec.widths)):
+            for rows in row_slices(len(data), max(4 * max(spec.widths), 4096)):  # pieces that fit the cache
                 piece = data.piece(rows, as_dense(data.X[rows], spec.dtype))
                 result[rows] = self.backend.input_gradients(piece, output is not None) * spec.rescale[0]
         return result

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import fastmlp
-from bench.data import examples, initial_state, requests
+from bench.data import examples, initial_state, requests, row_weights
 from bench.engines import Turn, estimator
 from bench.workloads import Workload
 
@@ -13,12 +13,13 @@ from bench.workloads import Workload
 def build(case: Workload, model_class: Any, threads: int) -> Any:
     """A model at the first weights. More than one thread means the default: as many as help."""
     hidden = [
-        fastmlp.Dense(units, case.activation, batch_norm=case.batch_norm) for units in case.widths[1:-1]
+        fastmlp.Dense(units, case.activation, batch_norm=case.batch_norm, dropout=case.dropout)
+        for units in case.widths[1:-1]
     ]
     model = model_class(
         case.widths[0],
         [*hidden, fastmlp.Dense(case.widths[-1])],
-        loss="cross_entropy",
+        loss=case.loss,
         optimizer=fastmlp.Adam(case.lr) if case.optimizer == "adam" else fastmlp.SGD(case.lr, case.momentum),
         dtype=case.dtype,
         seed=0,
@@ -30,7 +31,10 @@ def build(case: Workload, model_class: Any, threads: int) -> Any:
 
 def fitting(case: Workload, model: Any) -> Turn:
     X, y = examples(case)
-    return lambda: model.fit(X, y, epochs=case.repeats, batch_size=case.batch, progress=False)["loss"][-1]
+    options: dict[str, Any] = {"sample_weight": row_weights(case), "progress": False}
+    if case.validated:
+        options |= {"validation": (X[: case.rows // 5], y[: case.rows // 5]), "early_stopping": True}
+    return lambda: model.fit(X, y, epochs=case.repeats, batch_size=case.batch, **options)["loss"][-1]
 
 
 def trained(case: Workload, threads: int) -> Any:

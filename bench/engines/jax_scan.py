@@ -8,16 +8,34 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bench.data import Array, examples, initial_state
+from bench.data import Array, examples, initial_state, row_weights
 from bench.engines import Turn
 from bench.workloads import Workload
 
-ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, None: lambda x: x}
+ACTIVATIONS = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "sigmoid": jax.nn.sigmoid,
+    "leaky_relu": jax.nn.leaky_relu,
+    "silu": jax.nn.silu,
+    None: lambda x: x,
+}
+LOSSES = {
+    "cross_entropy": lambda z, y: -jax.nn.one_hot(y, z.shape[1], dtype=z.dtype) * jax.nn.log_softmax(z),
+    "binary_cross_entropy": lambda z, y: jax.nn.softplus(z) - y * z,
+    "squared_error": lambda z, y: (z - y) ** 2 / 2,
+    "absolute_error": lambda z, y: abs(z - y),
+    "huber": lambda z, y: jnp.where(abs(z - y) < 1, (z - y) ** 2 / 2, abs(z - y) - 0.5),
+    "quantile": lambda z, y: abs(z - y) / 2,
+    "poisson": lambda z, y: jnp.exp(z) - y - y * z,
+}
 Tree = dict[str, jax.Array]
 IN_BOUNDS = "promise_in_bounds"
 
 
-def batch_loss(case: Workload, params: Tree, x: Any, y: Any) -> tuple[jax.Array, Tree]:
+def batch_loss(
+    case: Workload, params: Tree, x: Any, y: Any, weights: Any = None, key: Any = None
+) -> tuple[jax.Array, Tree]:
     """The loss and BatchNorm's statistics. A layer whose weight is absent takes `x` as its product."""
     depth, statistics = len(case.widths) - 1, {}
     for i in range(depth):
@@ -32,8 +50,14 @@ def batch_loss(case: Workload, params: Tree, x: Any, y: Any) -> tuple[jax.Array,
             x = (x - mean) * (jax.lax.rsqrt(variance + 1e-5) * params[f"{i}.gamma"]) + params[f"{i}.beta"]
         if i < depth - 1:
             x = ACTIVATIONS[case.activation](x)
-    picked = jax.nn.one_hot(y, x.shape[1], dtype=x.dtype) * jax.nn.log_softmax(x)
-    return -picked.sum() / len(x), statistics
+            if key is not None:
+                kept = jax.random.bernoulli(jax.random.fold_in(key, i), 1 - case.dropout, x.shape)
+                x = jnp.where(kept, x / (1 - case.dropout), 0)
+    losses = LOSSES[case.loss](x, y)
+    return losses.sum() / len(x) if weights is None else losses.sum(1) @ weights / weights.sum(), statistics
+
+
+score = jax.jit(batch_loss, static_argnums=0)
 
 
 def update(case: Workload, param: Any, moments: Any, grad: Any, count: Any) -> tuple[Any, Any]:
@@ -52,8 +76,9 @@ def epoch(case: Workload, carry: Any, data: Any, batches: Any) -> tuple[Any, jax
     def step(carry: Any, rows: Any) -> tuple[Any, jax.Array]:
         params, moments, running, count = carry
         params, moments, count = dict(params), dict(moments), count + 1
-        x, y = jax.tree.map(lambda array: array.at[rows].get(mode=IN_BOUNDS), data)
-        loss_of = partial(batch_loss, case)
+        x, y, weights = jax.tree.map(lambda array: array.at[rows].get(mode=IN_BOUNDS), data)
+        key = jax.random.fold_in(jax.random.key(0), count.astype(int)) if case.dropout else None
+        loss_of = partial(batch_loss, case, weights=weights, key=key)
         if case.data == "text":
             (words, values), table = x, params.pop("0.weight")
             product = jnp.einsum("bk,bku->bu", values, table.at[words].get(mode=IN_BOUNDS))
@@ -89,7 +114,9 @@ def padded(X: Any) -> tuple[Array, Array]:
 def train(case: Workload, threads: int) -> Turn:
     jax.config.update("jax_enable_x64", case.dtype == "float64")
     X, y = examples(case)
-    data = jax.device_put((padded(X) if case.data == "text" else X, y.astype(np.int32)))
+    y = y.astype(np.int32) if case.loss == "cross_entropy" else y
+    data = jax.device_put((padded(X) if case.data == "text" else X, y, row_weights(case)))
+    held = jax.device_put((X[: case.rows // 5], y[: case.rows // 5])) if case.validated else None
     params = {name: jnp.array(value) for name, value in initial_state(case).items()}
     running = {name: params.pop(name) for name in list(params) if "running" in name}
     slots = range({"sgd": 0, "momentum": 1, "adam": 2}[case.optimizer])
@@ -106,6 +133,8 @@ def train(case: Workload, threads: int) -> Turn:
         for _ in range(case.repeats):
             batches = rng.permutation(case.rows).astype(np.int32).reshape(-1, case.batch)
             carry, loss = epoch(one_epoch, carry, data, batches)
+            if held is not None:
+                score(one_epoch, carry[0], *held)[0].block_until_ready()
         return float(jax.block_until_ready((carry, loss))[1])
 
     return turn
