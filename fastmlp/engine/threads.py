@@ -139,7 +139,9 @@ class Governor:
             return
         for count in self.counts:
             self.wait[count] -= seconds
-        self.cost[threads] = seconds / steps
+        # A short turn that had more to do is not charged for starting its threads, as a long one barely is.
+        starting = SHORT / 4 if threads > 1 and seconds >= self.turn else 0
+        self.cost[threads] = (seconds - starting) / steps
         self.lowest[threads] = min(self.lowest.get(threads, math.inf), seconds / steps)
         lost = seconds - steps * min(self.cost.values())
         self.wait[threads] = max(5 * SHORT, min(lost / TRIAL_SHARE, 2.0))
