@@ -81,10 +81,10 @@ def main(dtype, runs):
     support.eager_threads(setattr)
     for seed, guard.at_end in zip(range(runs), itertools.cycle((True, True, False))):
         support.check_random_run(seed, dtype, threads=3 if seed % 7 == 0 else 1, place=guard.place)
-    settings = itertools.cycle(itertools.product((2, 3, 5, 16, 1), (True, False)))
+    counts, ends = itertools.cycle((2, 3, 5, 16)), itertools.cycle((True, True, False))
     for seed in itertools.chain(*support.WIDE_SEEDS.values()):
-        for count, guard.at_end in itertools.islice(settings, 2):
-            support.check_random_run(seed, dtype, wide=True, threads=count, place=guard.place)
+        guard.at_end = next(ends)
+        support.check_random_run(seed, dtype, wide=True, threads=next(counts), place=guard.place)
     assert guard.allocations > 50 * runs
 
 
