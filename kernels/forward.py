@@ -23,19 +23,13 @@ def _finish(
     start: int,
     stop: int,
     panel: int,
-    first: bool,
-    scales: Pointer,
-    shifts: Pointer,
-    floor: float,
+    halved: bool,
+    offset: bool,
+    epilogue: tuple[Pointer, Pointer, float],
 ) -> None:
-    """The epilogue of a bare product. The `first` layer's may be in two halves, and lack the offset."""
+    """The epilogue of a bare product, which may be in two halves and lack each row's level of the offset."""
     batch, z = worker.batch, at(worker.product.c, 0, panel)
-    lanes, level, halved, offset = (
-        lanes_of(z),
-        batch.level,
-        first and worker.middle != 0,
-        first and worker.offset != 0,
-    )
+    lanes, level, (scales, shifts, floor) = lanes_of(z), batch.level, epilogue
     sums, rest, unit = z, z, load(worker.offset_product + panel * lanes)
     if halved:
         sums, rest = at(batch.partials[0], 0, panel), at(batch.partials[1], 0, panel)
@@ -97,7 +91,7 @@ def dense_forward(worker: Worker, index: int, start: int, stop: int, first: int,
             multiply(product, start, stop, first, width, mode)
         for panel in range(first, first + width):
             if offset or halved or (mode != DENSE and not normalize):
-                _finish(worker, start, stop, panel, index == 1, scale, shift, floor)
+                _finish(worker, start, stop, panel, halved, offset, (scale, shift, floor))
             if normalize:
                 batchnorm_forward(worker, layer, panel)
             if has_own_pass(worker, layer):

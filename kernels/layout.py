@@ -38,7 +38,7 @@ CROSS_ENTROPY, BINARY, SQUARED, ABSOLUTE, HUBER, QUANTILE, POISSON, LINEAR = ran
 LINKS = ("identity", "softmax", "logistic", "exp", "argmax")
 NO_LINK, SOFTMAX, LOGISTIC, EXP, ARGMAX = range(5)
 
-AXPY, MOMENTUM, NESTEROV, ADAM = range(4)  # update rules
+PLAIN, MOMENTUM, NESTEROV, ADAM = range(4)  # update rules
 UINT8, FLOAT32, FLOAT64, CSR = range(4)  # kinds of source
 FOLDED, RUNNING, BATCH = range(3)  # BatchNorm: folded into the product, or by running or batch statistics
 
@@ -155,7 +155,7 @@ class Source(Record):
 
 @record
 class Rule(Record):
-    """One step's update. Moments, or an AXPY's destination, lie `stride` values past a parameter."""
+    """One step's update. Moments, or a PLAIN rule's destination, lie `stride` values past a parameter."""
 
     kind: int
     stride: int

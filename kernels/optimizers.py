@@ -3,7 +3,7 @@
 import math
 
 from .jit import inline, kernel
-from .layout import ADAM, AXPY, NESTEROV, Job, Rule, Worker
+from .layout import ADAM, NESTEROV, PLAIN, Job, Rule, Worker
 from .memory import is_set, lanes_of, load, store, zero
 from .vector import Pointer, first_lane, fma, sqrt, sum_lanes
 
@@ -17,7 +17,7 @@ def apply(rule: Rule, parameters: Pointer, step: int, gradients: Pointer, count:
     for i in range(count):
         parameter = parameters + i * step
         gradient = load(gradients + i * lanes_of(gradients))
-        if kind == AXPY:
+        if kind == PLAIN:
             store(parameter + stride, fma(gradient, -rate, load(parameter + stride) * keep))
             continue
         value = load(parameter)
@@ -73,7 +73,7 @@ def set_rules(worker: Worker, job: Job, step: int, totals_scale: float) -> None:
     worker.weight_rule = rule
     worker.weight_rule.l2 = job.penalty * worker.loss_scale
     worker.weight_rule.penalty = 0.5 * job.penalty * totals_scale
-    if rule.kind in (ADAM, AXPY):
+    if rule.kind in (ADAM, PLAIN):
         worker.weight_rule.keep = 1.0 - decay
     else:
         worker.weight_rule.l2 += job.decay

@@ -14,10 +14,11 @@ from .softmax import exponentiate, find_tops
 from .sparse import point_at_csr
 from .system import atomic_add, flush_denormals, restore_float_mode
 from .team import wait_for
-from .vector import Pointer, first_lane, splat, sum_lanes, where
+from .vector import Pointer, absolute, first_lane, splat, sum_lanes, where
 
 CLAIMED, FINISHED, FAULTS, COUNTERS = 0, 16, 32, 48  # counters in `Server.progress`
 LEVEL_SHARE = 0.4  # a row's first value is its level if it fills this share of the row
+LEVEL_RATIO = 16  # a level that is larger beside the other values would round them away
 
 
 @inline
@@ -50,9 +51,14 @@ def _take_out_levels(server: Server) -> None:
         level, repeats, batch.level[row] = values[0], zero(values), 0.0
         if level == 0.0:
             continue
+        rest = zero(values)
         for panel in range(panels):
-            repeats += where(load(values + panel * stride) == level, splat(1.0, repeats), 0.0)
-        if first_lane(sum_lanes(repeats)) >= LEVEL_SHARE * inputs.units:
+            x = load(values + panel * stride)
+            repeats += where(x == level, splat(1.0, repeats), 0.0)
+            rest += where(x == level, 0.0, absolute(x))
+        count = first_lane(sum_lanes(repeats))
+        near = abs(level) * (inputs.units - count) <= LEVEL_RATIO * first_lane(sum_lanes(rest))
+        if near and count >= LEVEL_SHARE * inputs.units:
             worker.offset, batch.level[row] = True, level
             for panel in range(panels):  # no walk reads the padding
                 store(values + panel * stride, load(values + panel * stride) - level)

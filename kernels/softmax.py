@@ -49,7 +49,7 @@ def find_tops(layer: Layer, start: int, stop: int, tops: Pointer, winners: Point
         for panel in range(last - 1, -1, -1):
             lane = lowest_bit(true_lanes(load(z + panel * stride) == top))
             winner = panel * lanes + lane if lane < lanes else winner
-        tops[row], winners[row] = first_lane(top), winner
+        tops[row], winners[row] = first_lane(top), min(winner, layer.units - 1)  # NaN lets padding win
 
 
 @kernel

@@ -8,11 +8,14 @@ import math
 from .backward import dense_backward, output_backward
 from .deferred import catch_up, update_present
 from .forward import dense_forward, set_epilogue
-from .halves import multiply_half, my_part, stage
+from .halves import multiply_half, my_part, takes_part
+from .inputs import stage_rows
 from .jit import inline, kernel
 from .layout import IDENTITY, Layer, Worker
 from .losses import add_totals, loss_rows
 from .matmul import HEIGHTS
+from .memory import at, lanes_of, load, store
+from .sparse import point_at_csr
 from .team import barrier, share
 from .update import dense_update, scatters, update_bias
 from .vector import Pointer
@@ -38,6 +41,22 @@ def _my_block(worker: Worker, layer: Layer) -> tuple[int, int, int, int]:
         return 0, worker.rows, first, last
     start, stop = _my_rows(worker)
     return start, stop, 0, layer.panels
+
+
+@kernel
+def _stage(worker: Worker) -> None:
+    """Stage the inputs that this thread will read. That is faster than taking them from another's cache."""
+    source, inputs, lanes = worker.job.source, worker.batch.layers[0], lanes_of(worker.scratch)
+    if worker.csr:
+        point_at_csr(source, worker.first, worker.rows, worker.batch.row_lists)
+        return
+    top, bottom = 0, inputs.panels
+    if worker.middle:
+        top = top if takes_part(worker, 0) else worker.middle
+        bottom = bottom if takes_part(worker, 1) else worker.middle
+    stage_rows(source, worker.first, worker.rows, top, min(bottom * lanes, inputs.units), inputs.output)
+    for panel in range(top, bottom if worker.offset else top):  # the offset is one more row, below the batch
+        store(at(inputs.output, worker.rows, panel), load(source.offset + panel * lanes))
 
 
 @inline
@@ -68,14 +87,15 @@ def _update(worker: Worker, index: int) -> None:
 def run_batch(worker: Worker, totals: Pointer, totals_scale: float) -> None:
     """The rows `worker.first:worker.first + worker.rows`. The caller ends it with a barrier."""
     job, layers, depth, sharers = worker.job, worker.batch.layers, worker.batch.depth, worker.sharers
-    stage(worker)
+    _stage(worker)
     if job.window:
         catch_up(worker)
         barrier(worker, sharers)
     if worker.middle:
         set_epilogue(worker, worker.ones, worker.zeros, -math.inf)
         for half in range(2):
-            multiply_half(worker, half)
+            if takes_part(worker, half):
+                multiply_half(worker, half)
         barrier(worker, sharers)
     for index in range(1, depth + 1):
         start, stop, first, last = _my_block(worker, layers[index])

@@ -1,7 +1,7 @@
 """Entry: many steps of a job, on one thread of a team."""
 
 from .jit import inline, kernel
-from .layout import AXPY, CSR, Job, Rule, Worker
+from .layout import CSR, PLAIN, Job, Rule, Worker
 from .memory import is_set, lanes_of, load, store, zero
 from .optimizers import apply, set_rules
 from .step import run_batch
@@ -19,7 +19,7 @@ def _run_shards(worker: Worker, job: Job, first: int, rows: int, totals_scale: f
     Each shard has a gradient of its own, and the shards do not depend on the number of threads.
     """
     rule = worker.weight_rule
-    rule.kind, rule.rate, rule.keep = AXPY, -1.0, 1.0
+    rule.kind, rule.rate, rule.keep = PLAIN, -1.0, 1.0
     begin, end = share(job.shards, worker.thread, worker.threads)
     for shard in range(begin, end):
         rule.stride = job.shard_stride + shard * job.shard_size

@@ -3,7 +3,7 @@
 from .activations import makes_zeros
 from .forward import is_listed
 from .jit import inline, kernel
-from .layout import AXPY, BATCH, Layer, Worker
+from .layout import BATCH, PLAIN, Layer, Worker
 from .matmul import DENSE, MASKED, choose_mode, multiply_transposed, scatter, strip_width
 from .memory import at, lanes_of, load, store, zero
 from .optimizers import apply
@@ -11,13 +11,14 @@ from .sparse import point_at_lists
 from .tile import SPAN
 
 CHUNK = 128  # the inputs whose gradient a deep MASKED product sums at a time
+SKEW = 9  # spare lines after each panel of a chunk, so that the panels do not share cache sets
 
 
 @inline
 def scatters(worker: Worker, index: int) -> bool:
     """Whether the update changes only the weights of non-zero inputs, and those are listed."""
     rule = worker.weight_rule
-    return rule.kind == AXPY and rule.keep == 1.0 and is_listed(worker, index)
+    return rule.kind == PLAIN and rule.keep == 1.0 and is_listed(worker, index)
 
 
 @kernel
@@ -42,7 +43,7 @@ def _apply_gradient(worker: Worker, layer: Layer, start: int, stop: int, panel: 
     for top in range(start, stop, lanes):
         weights, gradient = at(layer.weight, top, panel), at(worker.product.c, top, panel)
         squares = apply(rule, weights, layer.weight.row_stride, gradient, min(lanes, stop - top))
-        if rule.penalty and rule.kind != AXPY:
+        if rule.penalty and rule.kind != PLAIN:
             slots[top // lanes] += rule.penalty * squares
 
 
@@ -71,13 +72,13 @@ def dense_update(worker: Worker, index: int, top: int, bottom: int, first: int, 
             below.output, 0, worker.rows, top, min(bottom, below.units // lanes), worker.rows, last - first
         )
     deep = mode == MASKED and product.depth > SPAN
-    fused, end = rule.kind == AXPY and not deep, min(bottom * lanes, layer.inputs)
+    fused, end = rule.kind == PLAIN and not deep, min(bottom * lanes, layer.inputs)
     chunk = end if fused else CHUNK if deep else lanes
     if fused:  # the tile's epilogue is the whole update
         product.c, product.alpha, product.keep = layer.weight, -rule.rate, rule.keep
         product.c.data += rule.stride
     else:  # a chunk of the gradient waits in the cache for the rule
-        product.c.row_stride, product.c.panel_stride = lanes, (chunk + 9 * deep) * lanes
+        product.c.row_stride, product.c.panel_stride = lanes, (chunk + SKEW * deep) * lanes
         product.alpha, product.keep = 1.0, 0.0
     while first < last:
         width = strip_width(last - first, mode)

@@ -126,7 +126,7 @@ for _name, _real, _integer in [
 ]:
     for _prefix in "", "i":
         _operator(getattr(operator, _prefix + _name), _arithmetic(_real, _integer))
-for _name, _symbol in ("lt", "<"), ("gt", ">"), ("ge", ">="), ("eq", "=="):
+for _name, _symbol in ("lt", "<"), ("gt", ">"), ("eq", "=="):
     _operator(getattr(operator, _name), _comparison(_symbol), _mask_among)
 
 

@@ -11,22 +11,17 @@ from ..distortion import Distortion
 from ..kernels import layout
 from ..optimizers import Adam
 from ..spec import Spec
-from . import buffers, sources, threads
+from . import buffers, sources, strategy, threads
 from .buffers import address, ceil_div
 from .parameters import Parameters
-from .plan import SECONDS_A_LINE, Plan, split_batch
+from .plan import Plan
 from .scanning import Scanner
 from .serving import Serving
 from .warping import warp
-from .workspace import Needs
 
 BN_MOMENTUM = 0.1
-THREAD_STEP_SECONDS = 3e-6  # the least share of a step that repays its barriers
-FINE_STEP_SECONDS = 40e-6  # a shorter step is seldom faster on more threads
 SUM_ROWS = 16_384  # the rows of a step when steps only add up
-HALVES_PANELS = 16  # the fewest panels of input that are worth halving
 BY_ROW_PANELS = 16  # one row at a time is faster on weights by row, but a wider dense tile would be slower
-MOST_WINDOW, WINDOW_LINES = 32, 2**24  # steps, and updates of a line: a window runs without a pause
 
 
 class Engine(Backend):
@@ -108,40 +103,27 @@ class Engine(Backend):
 
     def _plan(self, task: str, data: Data, steps: Steps, norm: int) -> Plan:
         """A plan whose job points at the data. `task` is train, gradient, input, score or statistics."""
-        spec, csr = self.spec, not isinstance(data.X, np.ndarray)
+        spec, training, to_input = self.spec, task == "train", task == "input"
         streams = steps.batch_size == 1 and self._parameters.panels[1] <= BY_ROW_PANELS
-        if task == "train" and (csr or streams):
+        if training and (streams or sources.is_csr(data.X)):
             self._arrange_by_row({0})
-        parameters, backward = self._parameters, task not in ("score", "statistics")
-        rows = max(steps.batch_size, len(data) - (steps.count - 1) * steps.batch_size)
-        whole = task == "input" or (norm == layout.BATCH and spec.batch_norm)
-        shards, block = (0, rows) if whole else split_batch(parameters, steps.batch_size, backward)
-        block = block if shards else rows
-        pattern = sources.find_pattern(data, spec) if steps.batch_size >= 8 and task != "input" else None
-        lines = parameters.size // parameters.lanes
-        narrowing = parameters.panels[0] >= max(2 * parameters.panels[1], HALVES_PANELS)
-        halves = pattern is not None or (
-            narrowing and steps.batch_size >= 8 and not shards and task != "input"
+        backward, many = task not in ("score", "statistics"), steps.batch_size >= strategy.FEW_ROWS
+        pattern = sources.find_pattern(data, spec) if many and not to_input else None
+        chosen = strategy.choose(
+            self._parameters,
+            data,
+            steps,
+            backward=backward,
+            to_input=to_input,
+            whole=norm == layout.BATCH and spec.batch_norm,
+            offset=pattern is not None,
+            moves_all=training and (self._rule().kind != layout.PLAIN or spec.optimizer.weight_decay > 0),
+            requested=self.threads,
         )
-        moves_all = self._rule().kind != layout.AXPY or spec.optimizer.weight_decay > 0
-        defers = csr and task == "train" and not shards and moves_all
-        window = min(WINDOW_LINES // lines + 1, MOST_WINDOW) if defers else 0
-        entries = sources.most_entries(data, min(block, len(data))) if csr and (halves or defers) else 0
-        needs = Needs(block, backward, task == "input", csr, halves, window, entries)
-        step_seconds = (
-            (rows * (1 + 2 * backward) + 16 * backward)
-            * (lines + 20 * sum(parameters.panels))
-            * SECONDS_A_LINE
-        )
-        most = min(
-            threads.allowed(self.threads, step_seconds * steps.count),
-            int(step_seconds / THREAD_STEP_SECONDS) or 1,
-        )
-        key = parameters, needs, shards, min(most, shards or most)
         plan = self._plans.pop(task, None)
-        if plan is None or plan.key != key:
+        if plan is None or plan.strategy != chosen or plan.space.parameters is not self._parameters:
             del plan  # free its memory first
-            plan = Plan(*key, fine=step_seconds < FINE_STEP_SECONDS)
+            plan = Plan(self._parameters, chosen)
         job, source = plan.job, plan.job.source
         plan.inputs = sources.describe(source, data.X, data.subset), data, steps, pattern
         source.scale, source.shift, source.center, source.offset = *spec.rescale, plan.space.zeros, 0
@@ -154,12 +136,8 @@ class Engine(Backend):
             address(steps.scales),
         )
         job.batch_size, job.steps, job.norm = steps.batch_size, steps.count, norm
-        job.training, job.backward, job.scored, job.to_input = (
-            task == "train",
-            backward,
-            task != "statistics",
-            needs.to_input,
-        )
+        job.training, job.backward, job.to_input = training, backward, to_input
+        job.scored = task != "statistics"
         job.loss.kind, job.loss.cap = layout.LOSSES.index(spec.loss.name), self.conventions.loss_cap
         return plan
 
@@ -181,7 +159,7 @@ class Engine(Backend):
         if optimizer.momentum or self.conventions.penalty:
             kind = layout.NESTEROV if optimizer.nesterov else layout.MOMENTUM
             return layout.Rule(kind, stride, optimizer.lr, 0, 1, optimizer.momentum)
-        return layout.Rule(layout.AXPY, 0, optimizer.lr, 0, 1)
+        return layout.Rule(layout.PLAIN, 0, optimizer.lr, 0, 1)
 
     def train(self, data: Data, steps: Steps) -> Iterator[Totals]:
         plan = self._plan("train", data, steps, layout.BATCH if steps.batch_size > 1 else layout.RUNNING)
@@ -219,7 +197,7 @@ class Engine(Backend):
 
     def _sum_rows(self, data: Data) -> int:
         """Rows for a step that neither outlasts a turn by much nor converts too many values at once."""
-        by_time = int(threads.LONG / (self._parameters.size // self._parameters.lanes * SECONDS_A_LINE))
+        by_time = int(threads.LONG / strategy.row_seconds(self._parameters))
         return min(
             SUM_ROWS, max(by_time, 512), SUM_ROWS if data.direct else max(2**21 // self.spec.inputs, 1)
         )
@@ -234,7 +212,7 @@ class Engine(Backend):
         gradient, loss = buffers.allocate(self._parameters.size, self.spec.dtype), 0.0
         for piece in self._sum_steps(data, len(data) if whole else self._sum_rows(data)):
             plan = self._plan("gradient", *piece, layout.BATCH if whole else layout.RUNNING)
-            plan.job.rule = layout.Rule(layout.AXPY, self._parameters.distance_to(gradient), -1, 0, 1)
+            plan.job.rule = layout.Rule(layout.PLAIN, self._parameters.distance_to(gradient), -1, 0, 1)
             plan.job.norm_rate, plan.inputs = -1, (plan.inputs, gradient)
             loss += self._finish("gradient", plan).loss
         return loss, self._parameters.read(gradient, self.spec.parameter_names)

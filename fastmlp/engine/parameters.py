@@ -31,7 +31,7 @@ class Parameters:
             lines = self.panels[layer] * self.lanes + 1 if name.endswith("weight") else 1
             self.places[name] = slice(size, size := size + lines * self.panels[layer + 1] * self.lanes)
         itemsize = np.dtype(spec.dtype).itemsize
-        self.size = size
+        self.size, self.lines = size, size // self.lanes
         self.stride = size + (PAGE_BYTES // 4 - size * itemsize) % PAGE_BYTES // itemsize  # no 4 KiB aliasing
         self.slots = buffers.allocate(3 * self.stride, spec.dtype).reshape(3, self.stride)
         self.address = address(self.slots)

@@ -1,4 +1,4 @@
-"""A job for the training kernel: its workspace, how its batches are split, and the team that runs it."""
+"""A job for the training kernel: its workspace, and the team that runs it."""
 
 import _thread
 import ctypes
@@ -14,31 +14,16 @@ from ..kernels.train import TOTALS_STRIDE
 from . import threads
 from .buffers import address
 from .parameters import Parameters
-from .workspace import Needs, Workspace
-
-MOST_SHARDS = 16
-SECONDS_A_LINE = 0.15e-9  # roughly, for one row to meet one cache line of weights
-
-
-def split_batch(parameters: Parameters, rows: int, backward: bool) -> tuple[int, int]:
-    """The number of shards (0: none) and the rows of a block, from shapes alone."""
-    lines = parameters.size // parameters.lanes
-    if not backward:
-        return MOST_SHARDS if rows > 128 else 1, min(rows, 64 if lines < 16_000 else 192)
-    # A shard pays for a gradient of its own, so it needs more rows the deeper the products are.
-    depth, block = lines // sum(parameters.panels[1:]), 64 if lines <= 512 else 128 if lines <= 8192 else 512
-    shards = min(max(rows // (64 if lines <= 512 else 512), 2), MOST_SHARDS, max(2**21 // lines, 2))
-    shards *= rows >= max(64, 2 * depth)
-    return (1 << shards.bit_length() - 1, block) if shards >= 2 else (0, rows)
+from .strategy import Strategy
+from .workspace import Workspace
 
 
 class Plan:
-    """Reused for as long as its `key` fits the work."""
+    """Reused for as long as its `strategy` fits the work."""
 
-    def __init__(
-        self, parameters: Parameters, needs: Needs, shards: int, most_threads: int, fine: bool
-    ) -> None:
-        self.key = parameters, needs, shards, most_threads
+    def __init__(self, parameters: Parameters, strategy: Strategy) -> None:
+        self.strategy = strategy
+        needs, shards, most_threads, fine = strategy
         self.space = space = Workspace(parameters, needs)
         self.kernel, self.governor = compiled("train", space.dtype), threads.Governor(most_threads, fine)
         self.job = job = layout.Job(

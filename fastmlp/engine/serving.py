@@ -11,7 +11,7 @@ from ..kernels.entries import compiled
 from . import sources, threads
 from .buffers import address, allocate
 from .parameters import Parameters
-from .plan import SECONDS_A_LINE
+from .strategy import row_seconds
 from .workspace import Needs, Workspace
 
 LINKS = {name: number for number, name in enumerate(layout.LINKS)}
@@ -42,10 +42,9 @@ class Serving:
             np.dtype(spec.dtype),
             spec.widths,
         )
-        lines = parameters.size // parameters.lanes
-        self.row_seconds = (lines + 20 * sum(parameters.panels)) * SECONDS_A_LINE
+        self.row_seconds = row_seconds(parameters)
         self.few_rows = int(2 * threads.THREAD_SECONDS / self.row_seconds) + 1  # not worth a second thread
-        self.block_rows = 48 if lines < 16_000 else 192
+        self.block_rows = 48 if parameters.lines < 16_000 else 192
         self.idle: list[_Server] = []  # set up for arrays of the model's own type
         self.spare: tuple[list[_Server], list[_Server]] = [], []  # for any dense rows, and for CSR
         self.no_rows = np.empty((0, 0), self.dtype)
@@ -84,7 +83,7 @@ class Serving:
 
     def _share(self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None) -> bool:
         """Threads claim blocks as they come free, so a slow or late one costs next to nothing."""
-        rows, csr = len(output), not isinstance(X, np.ndarray)
+        rows, csr = len(output), sources.is_csr(X)
         count = min(threads.allowed(most_threads, rows * self.row_seconds), max(rows // 8, 1))
         block = min(self.block_rows, -(-rows // (8 * count)) * 8)
         source, progress = layout.Source(), allocate(predict.COUNTERS, np.int64)

@@ -32,7 +32,8 @@ def _cores(affinity: int) -> int:
 def allowed(requested: int | None, seconds: float) -> int:
     """The most threads for work that would take one thread about `seconds`."""
     useful = int(seconds / THREAD_SECONDS)
-    if useful < 2:
+    # gevent and eventlet swap threads for greenlets, which would wait at a barrier for ever.
+    if useful < 2 or _thread.start_new_thread.__module__.startswith(("gevent", "eventlet")):
         return 1
     if requested is None:
         requested = _cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)

@@ -10,6 +10,7 @@ import numpy as np
 from ..data import Array, Data
 from ..distortion import KNOTS, Distortion, knot_weights
 from ..kernels import layout
+from ..kernels.distort import DRAWS
 from ..kernels.entries import compiled
 from . import sources, threads
 from .buffers import Arena, address, ceil_div
@@ -37,7 +38,7 @@ def warp(data: Data, distortion: Distortion, seed: int, dtype: str, most_threads
 
     def run(start: int, stop: int, alive: object) -> None:
         # The image with a border, the draws, and the elastic field at each row of knots.
-        scratch = Arena(dtype).array((height + 3) * (padded + arena.lanes) + 128 + 2 * KNOTS * arena.lanes)
+        scratch = Arena(dtype).array((height + 3) * (padded + arena.lanes) + DRAWS + 2 * KNOTS * arena.lanes)
         kernel(ctypes.addressof(record), start, stop, scratch)
 
     count = threads.allowed(most_threads, output.size * SECONDS_A_PIXEL)

@@ -8,7 +8,7 @@ import numpy as np
 from ..data import Array
 from ..kernels import layout
 from ..kernels.target import TILES
-from ..kernels.update import CHUNK
+from ..kernels.update import CHUNK, SKEW
 from ..spec import require_memory
 from .buffers import Arena, address, ceil_div
 from .parameters import Parameters
@@ -111,5 +111,5 @@ class Workspace(Arena):
                 present=self.new(inputs + 1, np.int64),
             )
         # A strip of transposed weights, or a chunk of gradient.
-        lines = TILES.sparse_width * (max(widest, CHUNK) + 9)
+        lines = TILES.sparse_width * (max(widest, CHUNK) + SKEW)
         worker.scratch = address(self.array(lines * lanes if self.needs.backward else widest))
