@@ -199,7 +199,7 @@ def peak_bytes(work):
 
 def eager_threads(setattr):
     """Share the smallest job: a step on all the threads, a step on fewer, then a full turn on all."""
-    from fastmlp.engine import engine, threads
+    from fastmlp.engine import strategy, threads
 
     class Restless(threads.Governor):
         def __init__(self, most, *rest):
@@ -214,7 +214,7 @@ def eager_threads(setattr):
 
     setattr(threads, "Governor", Restless)
     setattr(threads, "THREAD_SECONDS", 1e-12)
-    setattr(engine, "THREAD_STEP_SECONDS", 1e-12)
+    setattr(strategy, "THREAD_STEP_SECONDS", 1e-12)
 
 
 def start_python(code, *arguments, root=ROOT, **environment):

@@ -61,3 +61,22 @@ def test_a_refused_row_leaves_nothing_behind(dtype):
     with pytest.raises(ValueError, match="NaN"):
         model.predict(np.full((60, 100), np.nan, dtype))
     np.testing.assert_array_equal(model.predict_proba(X), before)
+
+
+@pytest.mark.parametrize("level", [-9999, 1e7])
+def test_a_large_repeated_value_does_not_round_the_others_away(level):
+    X = np.random.default_rng(0).normal(size=(50, 100)).astype(np.float32)
+    X[:, :45] = level
+    models = twins(100, [Dense(64, "relu"), Dense(1)], "float32", loss="squared_error")
+    state = models[0].state_dict()
+    state["0.weight"][:45] /= level
+    for model in models:
+        model.load_state_dict(state)
+    assert_close(*(model.predict(X) for model in models), ONE_PASS["float32"])
+
+
+def test_outputs_that_overflow_still_give_a_label_in_range():
+    X = np.random.default_rng(0).choice(np.float32([-3e38, 3e38]), (200, 100))
+    model = twins(100, [Dense(64, "relu"), Dense(3)], "float32")[0]
+    assert np.isnan(model.layer_output(X)).any()
+    assert model.predict(X).max() < 3

@@ -243,3 +243,12 @@ IDLE, CONTENDED = {1: 2e-4, 2: 1.1e-4}, {1: 2e-4, 2: 5e-3}
 )
 def test_the_governor_stays_near_the_best_count(monkeypatch, phases):
     assert min(simulate(monkeypatch, max(phases[0][1]), phases)) > 0.85
+
+
+def test_greenlets_are_not_taken_for_threads(monkeypatch):
+    def spawn(function, arguments):
+        raise AssertionError("a greenlet would wait at a barrier for ever")
+
+    spawn.__module__ = "gevent.thread"
+    monkeypatch.setattr(threads._thread, "start_new_thread", spawn)
+    assert threads.allowed(4, 1) == 1
