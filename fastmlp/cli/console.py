@@ -36,6 +36,7 @@ class Report:
         print(_printable(line), file=sys.stderr if self.as_json else sys.stdout, flush=True)
 
     def table(self, rows: list[list[str]]) -> None:
+        rows = [list(map(_printable, row)) for row in rows]
         widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
         for row in rows:
             self.say("  " + "  ".join(map(str.ljust, row, widths)).rstrip())

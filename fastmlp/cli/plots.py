@@ -71,7 +71,11 @@ def draw_table(path: str, title: str, truth: Array, predicted: Array, classes: S
     axes.set(xlabel="predicted", ylabel="actual")
     if classes is None:
         step = -(-len(truth) // MOST_POINTS)
-        axes.scatter(predicted[::step], truth[::step], s=6, alpha=0.4, linewidths=0)
+        axes.scatter(
+            predicted[::step], truth[::step], s=6 if len(truth) > 500 else 20, alpha=0.4, linewidths=0
+        )
+        ends = *axes.get_xlim(), *axes.get_ylim()
+        axes.set(xlim=(min(ends), max(ends)), ylim=(min(ends), max(ends)), aspect="equal")
         axes.axline((truth[0], truth[0]), slope=1, color="grey", linewidth=1)
     else:
         size = len(classes)

@@ -1,5 +1,7 @@
 """A table's target column: which rows have a value, what kind of task it is, and a held-out share."""
 
+import shlex
+
 import numpy as np
 import pandas as pd
 
@@ -48,18 +50,14 @@ def decide_task(target: pd.Series) -> tuple[str, str]:
 
 
 def as_labels(target: pd.Series, report: Report, exact: bool) -> pd.Series:
-    """Whole numbers or text. Unless `exact`, Yes, yes and "Yes." become the commonest of them."""
+    """Whole numbers or text. Unless `exact`, Yes, yes, Y and "Yes." become the commonest of them."""
     if target.dtype.kind in "iu":
         return target.astype(np.int64)
     labels = values.to_text(target)
-    spellings = labels.value_counts().index.tolist()
-    if exact or max(map(len, spellings)) <= 2:  # a and A, or Aa and AA, are different classes
-        return labels
-    usual = {values.label_key(label): label for label in reversed(spellings)}
-    changes = {label: same for label in spellings if (same := usual[values.label_key(label)]) != label}
+    changes = {} if exact else values.usual_spellings(labels)
     if changes:
         pairs = ", ".join(f"{old!r} as {new!r}" for old, new in list(changes.items())[:10])
-        report.say(f"Read the label {pairs} (`--text {target.name}` keeps them apart)")
+        report.say(f"Read the label {pairs} (`--text {shlex.quote(str(target.name))}` keeps them apart)")
     return labels.replace(changes)
 
 

@@ -1,5 +1,6 @@
-"""What people write under a table: notes and totals. Each one that is left out gets a warning."""
+"""Rows that are not data: notes, totals and repeated headers. Each kind that is left out gets a warning."""
 
+import codecs
 import contextlib
 import itertools
 import re
@@ -13,9 +14,12 @@ from fastmlp.tabular import values
 from fastmlp.tabular.layout import Layout, split_rows
 
 _MAX_NOTE_LINES, _MAX_TOTALS = 30, 4
-_REMARK = re.compile(r"[#*]|[^\W\d][\w ]{0,30}: |(source|notes?|generated|exported|printed|end of)\b")
+_LABEL_COLUMNS = 10  # a subtotal is named in one of the first columns
+_SUM_SLACK = 1e-3  # the cells may be rounded
+_REMARKS = (r"[#*]", r"[^\W\d][\w ]{0,30}: ", r"(source|notes?|generated|exported|printed|end of)\b")
 _ROW_COUNT = re.compile(r"\(?[\d,.]+ (rows?|records?)\b")
 _SUM = re.compile(r"(grand )?(total[es]?|total général|sum|summe|gesamt|suma|totaal|合计|合計)( .*|:.*)?")
+_SUBTOTAL = r"\b(?:sub-?)?total\b"
 _MEAN = re.compile(r"(average|avg|mean|mittelwert|moyenne):?")
 
 
@@ -24,6 +28,9 @@ def without_notes(data: bytes, start: int, layout: Layout) -> bytes:
     usual = statistics.median_high([sum(map(bool, row)) for row in layout.sample] or [0])
     cut = end = len(data.rstrip(b"\n"))
     known = values.MISSING_WORDS | {row[0].lower() for row in layout.sample if any(row[1:])}
+    # Where rows of data start like remarks, as with "Bug: ...", that is no sign of a note.
+    firsts = [row[0].lower() for row in layout.sample if sum(map(bool, row)) >= usual]
+    signs = [sign for sign in _REMARKS if not any(re.match(sign, first) for first in firsts)]
     note, top = "", end
     for _ in range(_MAX_NOTE_LINES * (usual > 1)):
         begin = data.rfind(b"\n", start, end) + 1
@@ -32,7 +39,7 @@ def without_notes(data: bytes, start: int, layout: Layout) -> bytes:
             break
         row = next(iter(split_rows([line], layout.separator)[0]), [])
         filled, first = sum(map(bool, row)), "".join(row[:1]).lower()
-        remark = usual > 2 and bool(_REMARK.match(first))
+        remark = usual > 2 and any(re.match(sign, first) for sign in signs)
         if not filled:
             cut = top if usual > 2 else cut
         elif _ROW_COUNT.match(first) and filled == 1:
@@ -51,6 +58,42 @@ def without_notes(data: bytes, start: int, layout: Layout) -> bytes:
     shown = dropped.decode().partition("\n")[0].rstrip(layout.separator)[:60]
     warnings.warn(f"left out the notes under the table, from {shown!r} on", stacklevel=1)
     return data[:cut]
+
+
+def without_headers(data: bytes, start: int, layout: Layout) -> bytes:
+    """Blank each repeat of the header, which files that were joined end to end have."""
+    if sum(bool(re.search(r"[^\W\d]{2}", name)) for name in layout.names) < 2:  # a row of data may equal it
+        return data
+    lines = 1 + "".join(layout.names).count("\n")
+    header = b"\n".join(data[:start].split(b"\n")[-1 - lines :])
+    for repeat in (b"\n" + header, b"\n" + codecs.BOM_UTF8 + header):
+        if data.find(repeat, start - 1) >= 0:
+            warnings.warn("left out the rows that repeat the header", stacklevel=1)
+            data = data[: start - 1] + data[start - 1 :].replace(repeat, b"\n" * (lines + 1))
+    return data
+
+
+def without_subtotals(frame: pd.DataFrame, data: bytes, start: int) -> pd.DataFrame:
+    """Drop rows such as "East Total", if in some column each sums up its group, or all the rows above."""
+    if max(data.find(word, start) for word in (b"otal", b"OTAL")) < 0:  # far quicker than a look at the cells
+        return frame
+    marked = np.zeros(len(frame), bool)
+    for _, column in frame.iloc[:, :_LABEL_COLUMNS].select_dtypes(exclude="number").items():
+        marked |= column.str.contains(_SUBTOTAL, case=False, na=False).to_numpy(bool)
+    if marked.sum() < 2 or marked[0]:  # a lone total is left to `without_totals`
+        return frame
+    groups = np.diff(np.flatnonzero(marked), prepend=-1) - 1  # how many rows of data each one follows
+    for (_, column), mark in itertools.product(frame.iloc[:, :100].items(), ".,"):
+        with contextlib.suppress(ValueError):
+            stated = values.to_numbers(column[marked], mark).to_numpy(float)
+            if groups.max() < 2 or np.isnan(stated).any() or not stated.any():
+                continue
+            running = values.to_numbers(column, mark).mask(marked).fillna(0).cumsum().to_numpy(float)[marked]
+            sums = np.diff(running, prepend=0), running
+            if np.isclose(sums, stated, rtol=_SUM_SLACK, atol=0).any(axis=0).all():
+                warnings.warn(f"left out {marked.sum():,} rows of subtotals and totals", stacklevel=1)
+                return frame[~marked].reset_index(drop=True)
+    return frame
 
 
 def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
@@ -84,7 +127,7 @@ def _sums_up(body: pd.DataFrame, row: pd.Series, measure: str) -> bool:
             with contextlib.suppress(ValueError):
                 stated = values.to_numbers(pd.Series([row[name]]), mark).iloc[0]
                 column = values.to_numbers(body[name], mark)
-                found, slack = (column.mean(), 1e-2) if measure == "mean" else (column.sum(), 1e-3)
+                found, slack = (column.mean(), 1e-2) if measure == "mean" else (column.sum(), _SUM_SLACK)
                 if stated and stated != column.max() and np.isclose(found, stated, rtol=slack, atol=0):
                     return True
         return False

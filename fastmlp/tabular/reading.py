@@ -43,9 +43,9 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a CSV or TSV file (gzipped or not) or a Parquet file, with one row for each data row, in order.
 
-    The limits are 1 GiB unpacked, 20,000 columns and 250 million cells. Titles, blank rows, and totals or
-    notes at the end are not data. With `header=False` the columns are named "1", "2", ..., or by the list in
-    `names` that has a name for each.
+    The limits are 1 GiB unpacked, 20,000 columns and 250 million cells. Titles, blank rows, repeats of the
+    header, subtotals, and totals or notes at the end are not data. With `header=False` the columns are named
+    "1", "2", ..., or by the list in `names` that has a name for each.
 
     `target` names the column of labels, which are kept as they are spelled. `kinds` fixes how columns are
     read, and their spelling. `decimal` and `dayfirst` settle values such as 1,234 and 01/02/2024.
@@ -95,7 +95,7 @@ def read_table(
 
 
 def find_column(frame: pd.DataFrame, name: str) -> Any:
-    """The column called `name`, ignoring case, spaces and underscores when that leaves one choice."""
+    """The column called `name`, ignoring case, spaces, underscores and a last ?, : or *, if only one fits."""
     column = _match(frame.columns, name)
     if column is None:
         listed = ", ".join(map(repr, frame.columns[:100])) + (", ..." if frame.shape[1] > 100 else "")
@@ -104,7 +104,7 @@ def find_column(frame: pd.DataFrame, name: str) -> Any:
 
 
 def _key(name: object) -> str:
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", str(name)).casefold()).rstrip("?:*")
 
 
 def _match(columns: pd.Index, name: str) -> Any:
@@ -212,7 +212,9 @@ def _read_text(
         layout = layout._replace(names=_choose_names(layout, choices))
     _check_size(stream.getvalue().count(b"\n"), len(layout.names))
     start = len("".join(lines[: layout.skip]).encode())
-    stream = io.BytesIO(footers.without_notes(stream.getvalue(), start, layout))
+    body = footers.without_notes(stream.getvalue(), start, layout)
+    stream = io.BytesIO(footers.without_headers(body, start, layout) if header else body)
+    del body
     names = _column_names(layout.names, target)
     wanted = {_match(names, name): kind for name, kind in kinds.items()}
 
@@ -241,7 +243,8 @@ def _read_text(
     keep = [i for i in range(len(names)) if i not in unused or (not header and i < len(names) - 1)]
     frame = frame[keep].set_axis(names[keep], axis=1)
     usual = None if layout.separator == "," else ""
-    return footers.without_totals(frame), point if plain - mixed else None, usual
+    frame = footers.without_totals(footers.without_subtotals(frame, stream.getvalue(), start))
+    return frame, point if plain - mixed else None, usual
 
 
 def _choose_names(layout: Layout, choices: Sequence[Sequence[str]]) -> list[str]:
@@ -258,7 +261,7 @@ def _column_names(written: list[str], target: str | None) -> pd.Index:
     """An unnamed column takes its position, and a repeated name takes .1, .2, ... as in pandas."""
     names: dict[str, None] = {}
     for position, cell in enumerate(written, 1):
-        name = unicodedata.normalize("NFC", cell) or str(position)
+        name = re.sub(r"\s*\n\s*", " ", unicodedata.normalize("NFC", cell)) or str(position)
         if name in names and target is not None and _key(name) == _key(target):
             raise ValueError(f"two columns are named {name!r}: rename the one that is not the target")
         choices = itertools.chain([name], (f"{name}.{copy}" for copy in itertools.count(1)))

@@ -21,6 +21,7 @@ MISSING_WORDS = frozenset(
     | {"na", "n/a", "n.a.", "nan", "nat", "none", "null", "<na>"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
+_SHORT_ANSWERS = {"y": "yes", "n": "no"}
 _CURRENCY = "[$€£¥₹₩₽]"
 _UNIT = r" ([a-zµμ°][a-z/23]{0,7})$"
 _SPACERS = " '\u2019"
@@ -237,7 +238,7 @@ def dayfirst_shown(column: pd.Series | Cells) -> bool | None:
 def match_labels(values: Iterable[Any], classes: Iterable[Any]) -> pd.Series:
     """Respell `values` as in `classes`, where only case, surrounding space or a final full stop differs.
 
-    1, 1.0 and "1" match too. A value that matches no class, or several, is left as it is.
+    Y and yes match too, as do 1, 1.0 and "1". A value that matches no class, or several, is left as it is.
     """
     column = values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object)
     known = list(classes)
@@ -252,7 +253,16 @@ def match_labels(values: Iterable[Any], classes: Iterable[Any]) -> pd.Series:
 def label_key(label: object) -> str:
     """What the spellings of one label have in common."""
     key = unicodedata.normalize("NFKC", _spell(label)).casefold().removesuffix(".").strip()
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", key)
+    return _SHORT_ANSWERS.get(key) or re.sub(r"^(-?\d+)\.0+$", r"\1", key)
+
+
+def usual_spellings(labels: pd.Series) -> dict[str, str]:
+    """From each rarer spelling among these text labels, such as YES or Y, to the commonest, such as Yes."""
+    spellings = labels.value_counts(sort=False).sort_index().sort_values(ascending=False, kind="stable").index
+    if max(map(len, spellings), default=0) <= 2:  # a and A, or Aa and AA, are different labels
+        return {}
+    usual: dict[str, str] = {}
+    return {one: same for one in spellings if (same := usual.setdefault(label_key(one), one)) != one}
 
 
 def _spell(value: object) -> str:
@@ -286,7 +296,8 @@ def _bare_numbers(text: pd.Series) -> tuple[pd.Series, pd.Series]:
         if text.str.startswith(symbol).all():
             text = text.str.slice(1).str.lstrip(" ")
         else:
-            text = _replace(text, f"^([-+(\u2212]?)[{symbol}] ?| ?[{symbol}]$", r"\1")
+            text = _replace(text, f"^([-+(\u2212]?)[{symbol}] *| *[{symbol}]$", r"\1")
+        text = text.mask(priced & (text == "-"), "0")  # a spreadsheet's accounting format writes 0 as $ -
     if not text.str.contains("[\u2212(%]|-$").any():
         return text, pd.Series(False, index=text.index)
     text = _replace(_replace(text, "\u2212", "-"), r"^\((.+)\)$", r"-\1")
@@ -295,10 +306,10 @@ def _bare_numbers(text: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 
 def _full_years(text: pd.Series) -> pd.Series:
-    """Write two-digit years in full: 69 to 99 are in the 1900s, as in `strptime`."""
-    if not text.str.match(r"\d\d?[-/.]\d\d?[-/.]\d\d\b").any():
+    """Write two-digit years in full, from 1950 to 2049."""
+    day_and_month = rf"^(\d\d?(?:[-/.]\d\d?[-/.]|[- ]{_MONTH},?[- ]))"
+    if not text.str.match(rf"{day_and_month}\d\d\b").any():
         return text
-    for century, years in (("19", r"69|[7-9]\d"), ("20", r"\d\d")):
-        short = rf"^(\d\d?[-/.]\d\d?)([-/.])({years})\b"
-        text = text.str.replace(short, rf"\1\2:{century}\3", regex=True)
-    return text.str.replace(r"([-/.]):", r"\1", regex=True)
+    for century, years in (("19", r"[5-9]\d"), ("20", r"\d\d")):
+        text = text.str.replace(rf"{day_and_month}({years})\b", rf"\1~{century}\2", regex=True)
+    return text.str.replace("~", "")  # it kept the century's digits out of the group's number

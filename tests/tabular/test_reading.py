@@ -85,11 +85,35 @@ def test_footers_are_left_out_with_a_warning(read, case):
         ('n,m,text\n1,2,a\n3,4,"b\nSource: c"\n', 2),
         ("text,label\ngood,a\nbad,b\nNote: fine,\n", 3),
         ("text\ngood\nSource: me\n", 2),
+        ("title,n,m\nBug: crash,1,2\nIdea: speed,3,4\nBug: hang,5,6\nBug: typo,,\n", 4),
+        ("shop,n\nAldi,1\nLidl,2\nTotal Wine,3\nSpar,4\nCoop,5\nTotal Tools,6\n", 6),
+        ("0,1,2\n5,3,4\n0,1,2\n7,7,7\n", 3),
         ("grade,n\naverage,2\npoor,1\ngood,3\naverage,2\n", 4),
     ],
 )
 def test_rows_that_resemble_footers_are_data(read, content, rows):
     assert len(read(content)) == rows
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("head", [HEAD, HEAD.replace("size", '"floor\nsize"')])
+def test_joined_files_repeat_the_header(read, mark, head):
+    with pytest.warns(UserWarning, match="repeat the header"):
+        frame = read((mark + head + BODY) * 3)
+    pd.testing.assert_frame_equal(frame, read(head + BODY * 3))
+
+
+@pytest.mark.parametrize("label", ["East Total", "Subtotal", "TOTAL"])
+@pytest.mark.parametrize("end", ["", "Grand Total,2484,-1.5,\n", "Average,414,,\n"])
+def test_subtotals_are_left_out(read, label, end):
+    with pytest.warns(UserWarning, match="left out"):
+        frame = read(HEAD + (BODY + f"{label},1242,-0.75,\n") * 2 + end)
+    pd.testing.assert_frame_equal(frame, read(HEAD + BODY * 2))
+
+
+def test_a_note_under_rows_that_start_with_a_hash(read):
+    with pytest.warns(UserWarning, match="left out"):
+        assert len(read("order,kind,n\n#1,a,1\n#2,b,2\n#3,a,3\nSource: shop,,\n")) == 3
 
 
 def test_codes_keep_their_spelling_far_below_words(read):
@@ -177,6 +201,8 @@ def test_column_names(read):
         find_column(frame, "b")
     with pytest.raises(ValueError, match="two columns"):
         read("a,a\n1,2\n", target="a")
+    wrapped = read('"Support \nCalls",Churned?\n1,no\n', target="churned")
+    assert list(wrapped) == ["Support Calls", "Churned?"]
     assert list(read("0,1,2\n5,3,4\n")) == ["0", "1", "2"]
 
 

@@ -9,6 +9,7 @@ from fastmlp.tabular.values import (
     to_dates,
     to_numbers,
     to_text,
+    usual_spellings,
 )
 
 
@@ -21,6 +22,8 @@ from fastmlp.tabular.values import (
         (["1\u00a0234,5", "0,125"], [1234.5, 0.125]),
         (["$5", "-$1,200.50", "($3)"], [5, -1200.5, -3]),
         (["5,5 €", "3-", "\u22122", "\uff11\uff12"], [5.5, -3, -2, 12]),
+        ([" $-   ", " $   1,200.50 ", " $ (3.00)", "-"], [0, 1200.5, -3, np.nan]),
+        (["-   €", "5,50 €"], [0, 5.5]),
         (["12%", "0.5 %"], [0.12, 0.005]),
         (["12 kg", "1.5 kg"], [12, 1.5]),
         ([1, "2", 2.5], [1, 2, 2.5]),
@@ -100,3 +103,15 @@ def test_match_labels():
     assert match_labels(["a", "A ", "a."], ["a", "A"]).tolist() == ["a", "A", "a."]
     assert match_labels(["1.0", 2.0, "007"], [1, 2, 7]).tolist() == [1, 2, "007"]
     assert match_labels(["TRUE", None], [False, True]).isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("form", ["3/14/{}", "14.03.{}", "14-Mar-{}", "14 March {} 10:30"])
+def test_two_digit_years_run_from_1950(form):
+    dates = to_dates(pd.Series([form.format(year) for year in ("55", "99", "00", "49")]))
+    assert dates.dt.year.tolist() == [1955, 1999, 2000, 2049]
+
+
+def test_usual_spellings():
+    answers = pd.Series(["Yes", "Yes", "Y", "YES", "No", "No", "n", "Maybe", None])
+    assert usual_spellings(answers) == {"Y": "Yes", "YES": "Yes", "n": "No"}
+    assert usual_spellings(pd.Series(["Aa", "AA", "aa"])) == {}
