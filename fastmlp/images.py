@@ -1,4 +1,4 @@
-"""Images and labels for an image model, from IDX, .npy and PNG files."""
+"""Images and labels for an image model, from IDX, .npy and picture files."""
 
 import math
 import os
@@ -13,22 +13,23 @@ from PIL import Image, ImageOps
 
 from fastmlp.idx import MAX_BYTES, read_idx
 
-MAX_PNG_PIXELS = 64_000_000
+MAX_PIXELS = 64_000_000
+FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".webp": "WEBP"}
 
 
 def read_images(
     path: str | os.PathLike[str], shape: tuple[int, int], max_pixel: float = 255, ink_box: int | None = None
 ) -> NDArray[Any]:
-    """Read an IDX, .npy or PNG file, or a folder of PNGs, as (n, height * width) pixels, 0 to `max_pixel`.
+    """Read an IDX or .npy file, a picture or a folder of them as (n, height * width) pixels to `max_pixel`.
 
-    Arrays must have the right size; floats within 0 to 1 are scaled up. A PNG is made grey, light on dark
-    like the training sets, and fitted into `shape`. With `ink_box`, the ink in a PNG of another size is
+    Arrays must have the right size; floats within 0 to 1 are scaled up. A picture is made grey, light on dark
+    like the training sets, and fitted into `shape`. With `ink_box`, the ink in a picture of another size is
     scaled to that many pixels and centred by its mass, as MNIST's digits were. The limits are 1 GiB an array
-    and 64 megapixels a PNG.
+    and 64 megapixels a picture.
     """
     height, width = shape
-    if files := png_files(path):
-        fitted = [_fitted(_read_png(file), height, width, ink_box).ravel() for file in files]
+    if files := picture_files(path):
+        fitted = [_fitted(_read_picture(file), height, width, ink_box).ravel() for file in files]
         return np.stack(fitted) * np.float32(max_pixel / 255)
     array = read_array(path)
     one_image = {(height * width,), (height, width), (height, width, 1), (1, height, width)}
@@ -57,16 +58,16 @@ def read_labels(path: str | os.PathLike[str]) -> NDArray[np.int64]:
     return labels.ravel()
 
 
-def png_files(path: str | os.PathLike[str]) -> list[Path]:
-    """The PNGs that `read_images` reads, in its order (2.png before 10.png); none for an array file."""
+def picture_files(path: str | os.PathLike[str]) -> list[Path]:
+    """The pictures that `read_images` reads, in its order (2.png before 10.png); none for an array file."""
     path = Path(path)
     if not path.is_dir():
-        return [path] if path.suffix.lower() == ".png" or _starts_with(path, b"\x89PNG") else []
+        return [path] if path.suffix.lower() in FORMATS or _starts_with(path, b"\x89PNG") else []
     files = [
-        file for file in path.iterdir() if file.suffix.lower() == ".png" and not file.name.startswith(".")
+        file for file in path.iterdir() if file.suffix.lower() in FORMATS and not file.name.startswith(".")
     ]
     if not files:
-        raise ValueError(f"the folder {path} holds no .png file")
+        raise ValueError(f"the folder {path} holds no {', '.join(FORMATS)} file")
     return sorted(files, key=lambda file: (re.sub(r"\d+", lambda n: n[0].zfill(20), file.name.lower()), file))
 
 
@@ -82,7 +83,7 @@ def read_array(path: str | os.PathLike[str]) -> NDArray[Any]:
             return read_idx(path)
         except ValueError as error:
             raise ValueError(
-                f"{error} (images may be IDX, .npy or PNG files, and labels IDX or .npy)"
+                f"{error} (images may be IDX, .npy, PNG, JPEG, BMP or WebP files, and labels IDX or .npy)"
             ) from error
     try:
         mapped = np.load(path, mmap_mode="r", allow_pickle=False)  # a false header then allocates nothing
@@ -95,19 +96,17 @@ def read_array(path: str | os.PathLike[str]) -> NDArray[Any]:
     return np.array(mapped, dtype=mapped.dtype.newbyteorder("="), order="C")
 
 
-def _read_png(path: Path) -> NDArray[np.float32]:
+def _read_picture(path: Path) -> NDArray[np.float32]:
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=["PNG"]) as image,
+            Image.open(path, formats=list(FORMATS.values())) as image,
         ):
-            if math.prod(image.size) > MAX_PNG_PIXELS:
-                raise ValueError(
-                    f"{image.width} x {image.height} pixels pass the limit of {MAX_PNG_PIXELS:,}"
-                )
+            if math.prod(image.size) > MAX_PIXELS:
+                raise ValueError(f"{image.width} x {image.height} pixels pass the limit of {MAX_PIXELS:,}")
             grey = _grey(ImageOps.exif_transpose(image) or image)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"{path} cannot be read as a PNG image: {error}") from error
+        raise ValueError(f"{path} cannot be read as a picture: {error}") from error
 
     # A garment may fill the edges of a dark image, but paper shows in the corners.
     edge = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])

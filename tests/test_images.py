@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from fastmlp import images
-from fastmlp.images import png_files, read_images, read_labels
+from fastmlp.images import picture_files, read_images, read_labels
 
 SHAPE = (28, 28)
 DIGIT = np.zeros(SHAPE, np.uint8)
@@ -51,7 +51,7 @@ def test_folder_is_read_in_natural_order_and_scaled(tmp_path):
     for name, level in [("10.png", 255), ("2.PNG", 51)]:
         Image.fromarray((DIGIT > 0) * np.uint8(level)).save(tmp_path / name)
     (tmp_path / "._2.png").write_bytes(b"a macOS side file")
-    assert [file.name for file in png_files(tmp_path)] == ["2.PNG", "10.png"]
+    assert [file.name for file in picture_files(tmp_path)] == ["2.PNG", "10.png"]
     np.testing.assert_allclose(read_images(tmp_path, SHAPE, 16).max(axis=1), [3.2, 16], rtol=1e-6)
 
 
@@ -105,6 +105,12 @@ def test_bad_files(tmp_path, monkeypatch):
         (tmp_path / f"cut{name}").write_bytes((tmp_path / name).read_bytes()[:200])
         with pytest.raises(ValueError, match="truncated"):
             read_images(tmp_path / f"cut{name}", SHAPE)
-    monkeypatch.setattr(images, "MAX_PNG_PIXELS", 1000)
+    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
     with pytest.raises(ValueError, match="limit"):
         read_images(tmp_path / "a.png", SHAPE)
+
+
+def test_a_folder_of_mixed_formats_loses_no_picture(tmp_path):
+    for name in ("1.png", "2.JPG", "3.jpeg", "4.bmp", "5.webp"):
+        Image.fromarray(255 - DIGIT).save(tmp_path / name, quality=100, lossless=True)
+    np.testing.assert_allclose(read_images(tmp_path, SHAPE), [DIGIT.ravel()] * 5, atol=4)

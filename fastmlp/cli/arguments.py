@@ -42,9 +42,7 @@ def _command(commands: Any, name: str, summary: str, example: str) -> tuple[Any,
     parser = commands.add_parser(name, help=summary, description=summary, epilog=f"example: {example}")
     if name != "train":
         parser.add_argument("model", metavar="FILE", help="a saved model")
-        kinds = (
-            "a table; an IDX, .npy or PNG file; a folder of PNGs; or a data set's name, for its test images"
-        )
+        kinds = "a table, an IDX or .npy file, a picture or a folder of them, or a data set's name"
         parser.add_argument("source", metavar="INPUT", help=kinds)
     if name != "predict":
         parser.add_argument("--json", action="store_true", help="print one JSON object on standard output")

@@ -44,7 +44,7 @@ def _read(model: MLP, args: Namespace) -> tuple[Any, Array | None, Columns]:
         root = args.data or (source if source.is_dir() else None)
         share = model.metadata.get("train_share") if name == model.metadata.get("dataset") else None
         return *resplit(datasets.load(name, root), share, model.seed)[2:], []
-    pictures = images.png_files(source)
+    pictures = images.picture_files(source)
     if shape is not None:
         settings = {name: model.metadata[name] for name in ("max_pixel", "ink_box") if name in model.metadata}
         pixels = images.read_images(source, tuple(shape), **settings)

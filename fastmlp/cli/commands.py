@@ -33,7 +33,9 @@ def run(args: Namespace) -> None:
 def _check_outputs(args: Namespace) -> None:
     inputs = [Path(path) for path in (args.source, args.model, args.labels) if path is not None]
     if Path(args.source).is_dir():
-        inputs += [path for path in Path(args.source).iterdir() if path.suffix.lower() == ".png"]
+        from ..images import FORMATS
+
+        inputs += [path for path in Path(args.source).iterdir() if path.suffix.lower() in FORMATS]
     for path in (path for path in (args.out, args.plot) if path is not None):
         files.check_writable(path)
         if os.path.exists(path) and (
