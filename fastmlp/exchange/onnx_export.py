@@ -43,8 +43,11 @@ class _Graph:
     def activate(self, name: str | None, x: str) -> str:
         if name is None or name == "identity":
             return x
-        if name == "silu":
+        if name == "silu" and self.dtype == "float32":
             return self.apply("Mul", x, self.apply("Sigmoid", x))
+        if name == "silu":  # ONNX Runtime 1.20 fuses the form above into an operator that lacks float64
+            one = self.constant(f"{x}.one", np.array(1))
+            return self.apply("Div", x, self.apply("Add", one, self.apply("Exp", self.apply("Neg", x))))
         if name != "leaky_relu":
             return self.apply(_OPERATORS[name], x)
         if self.dtype == "float32":
@@ -54,7 +57,7 @@ class _Graph:
 
 
 def to_onnx(model: Any, path: files.FilePath | None = None) -> Any:
-    """The `onnx.ModelProto` of a model or a fitted estimator, written to `path` if that is given.
+    """The `onnx.ModelProto` of a model, or a fitted estimator or pipeline, also written to any `path`.
 
     The input "X" is (batch, inputs) in the model's dtype. The output is "probabilities", as from
     `predict_proba`, or "predictions", with a column for each output.

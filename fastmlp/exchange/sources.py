@@ -1,4 +1,4 @@
-"""What can be exported: a model, a fastmlp estimator or a scikit-learn MLP."""
+"""What can be exported: a model, a fastmlp or scikit-learn estimator, or a pipeline that scales for one."""
 
 from typing import Any
 
@@ -6,12 +6,12 @@ import numpy as np
 
 import fastmlp
 
+from ..data import Array
 from ..losses import Loss
 from ..model import Model
 from .network import Layer, Network
 
 _ADVICE = {
-    "Pipeline": "export its last step, `pipeline[-1]`, and feed that `pipeline[:-1].transform(X)`",
     "BaseSearchCV": "export its `best_estimator_`",
     "TabularClassifier": "its column handling is not a network; keep it with `save` and `fastmlp.load`",
     "TabularRegressor": "its column handling is not a network; keep it with `save` and `fastmlp.load`",
@@ -37,11 +37,17 @@ def network_of(source: Any) -> Network:
     """The network that maps the rows which `source` takes to its last layer's output."""
     if isinstance(source, Model):
         return _read(source)
-    estimator = _estimator(source)
-    network = _read(estimator.to_model())
-    for name, attribute in (("classes", "classes_"), ("feature_names", "feature_names_in_")):
-        if hasattr(estimator, attribute):
-            network.names[name] = np.asarray(getattr(estimator, attribute)).tolist()
+    *scalers, final = _steps(source)
+    network = _read(_estimator(final).to_model())
+    for scaler in reversed(scalers):
+        network.layers[0].absorb(*_affine(scaler))
+    first = scalers[0] if scalers else final
+    for name, owner, attribute in (
+        ("classes", final, "classes_"),
+        ("feature_names", first, "feature_names_in_"),
+    ):
+        if hasattr(owner, attribute):
+            network.names[name] = np.asarray(getattr(owner, attribute)).tolist()
     last = network.layers[-1]
     if network.loss.name == "binary_cross_entropy" and last.units == 1:
         # softmax(0, z) = (1 - sigmoid(z), sigmoid(z)), the two columns of predict_proba.
@@ -49,6 +55,36 @@ def network_of(source: Any) -> Network:
         last.state = {"weight": np.pad(weight, ((0, 0), (1, 0))), "bias": np.pad(bias, (1, 0))}
         network.loss = Loss("cross_entropy")
     return network
+
+
+def _steps(source: Any) -> list[Any]:
+    """The steps of a pipeline that do something, or else `source` alone."""
+    from sklearn.pipeline import Pipeline
+
+    if not isinstance(source, Pipeline):
+        return [source]
+    return [one for _, step in source.steps if step not in (None, "passthrough") for one in _steps(step)]
+
+
+def _affine(scaler: Any) -> tuple[Array | float, Array | float]:
+    """A fitted scaler as x * scale + shift."""
+    from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+    from sklearn.utils.validation import check_is_fitted
+
+    kind = type(scaler)
+    if kind not in (StandardScaler, RobustScaler, MinMaxScaler, MaxAbsScaler) or getattr(
+        scaler, "clip", False
+    ):
+        raise TypeError(
+            f"cannot export a Pipeline with a {kind.__name__}: only scalers that do not clip fold into the "
+            "weights. Export `pipeline[-1]` and feed it `pipeline[:-1].transform(X)`"
+        )
+    check_is_fitted(scaler)
+    if kind is MinMaxScaler:
+        return scaler.scale_, scaler.min_
+    scale = 1.0 if scaler.scale_ is None else 1 / scaler.scale_.astype(np.float64)
+    centre = scaler.mean_ if getattr(scaler, "with_mean", False) else getattr(scaler, "center_", None)
+    return scale, 0.0 if centre is None else -centre * scale
 
 
 def _estimator(source: Any) -> Any:

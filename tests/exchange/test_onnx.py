@@ -8,7 +8,7 @@ from sklearn import neural_network
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, RobustScaler, StandardScaler
 
 import fastmlp
 from fastmlp.kernels.layout import ACTIVATIONS
@@ -77,6 +77,35 @@ def test_the_file_names_classes_and_columns(rows):
     assert names == {"classes": ["no", "yes"], "feature_names": list("abcdef")}
 
 
+def fitted_after(step):
+    return make_pipeline(step, fastmlp.MLPRegressor(max_iter=1)).fit([[0.0], [1.0]], [0, 1])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [StandardScaler()],
+        [StandardScaler(with_mean=False)],
+        [StandardScaler(with_std=False)],
+        [RobustScaler(), "passthrough"],
+        [RobustScaler(with_centering=False)],
+        [MaxAbsScaler()],
+        [make_pipeline(StandardScaler(), MinMaxScaler((-1, 2)))],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_a_pipeline_takes_raw_rows(rows, tmp_path, steps, batch_norm):
+    frame = pd.DataFrame(rows * [1, 10, 0.1, 3, 0, 1] + 5, columns=list("abcdef"))
+    last = fastmlp.MLPClassifier((7,), max_iter=3, random_state=0, batch_norm=batch_norm)
+    pipeline = make_pipeline(*steps, last).fit(frame, np.where(rows[:, 0] > 0, "yes", "no"))
+    np.testing.assert_allclose(
+        run(pipeline, frame.to_numpy(), tmp_path), pipeline.predict_proba(frame), 0, 1e-10
+    )
+    names = {entry.key: json.loads(entry.value) for entry in fastmlp.to_onnx(pipeline).metadata_props}
+    assert names == {"classes": ["no", "yes"], "feature_names": list("abcdef")}
+
+
 def test_from_sklearn(rows):
     fitted = neural_network.MLPClassifier((4,), max_iter=2, random_state=0).fit(rows, rows[:, 0] > 0)
     converted = fastmlp.from_sklearn(fitted)
@@ -89,7 +118,9 @@ def test_from_sklearn(rows):
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda: make_pipeline(StandardScaler(), fastmlp.MLPRegressor()), TypeError, r"Pipeline.*\[-1\]"),
+        (lambda: fitted_after(Normalizer()), TypeError, r"Normalizer.*\[-1\]"),
+        (lambda: fitted_after(MinMaxScaler(clip=True)), TypeError, "MinMaxScaler.*clip"),
+        (lambda: make_pipeline(StandardScaler(), fastmlp.MLPRegressor()), NotFittedError, "not fitted"),
         (lambda: GridSearchCV(fastmlp.MLPRegressor(), {}), TypeError, "GridSearchCV.*best_estimator_"),
         (lambda: fastmlp.TabularClassifier(), TypeError, "TabularClassifier.*save"),
         (lambda: "model", TypeError, "str"),
