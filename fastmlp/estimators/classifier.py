@@ -11,11 +11,12 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import is_multilabel, unique_labels
 
-from .. import checks, options
+from .. import checks
 from ..data import Array
 from ..losses import Loss
 from ..model import MLP
 from .base import Estimator
+from .inputs import class_factors
 
 
 def _is_stochastic(estimator: "MLPClassifier") -> bool:
@@ -149,15 +150,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def _class_weight(self) -> Any:
         given = self.class_weight
-        if not isinstance(given, dict):
-            return given
-        labels = self.classes_.tolist()
-        unknown = given.keys() - set(labels)
-        if unknown and not given.keys() >= set(labels):  # a fold may lack a class, but then none is left out
-            raise ValueError(
-                f"class_weight has the labels {unknown}, which are not among the classes {labels}"
-            )
-        return {i: options.real(f"class_weight[{c!r}]", given.get(c, 1)) for i, c in enumerate(labels)}
+        return dict(enumerate(class_factors(given, self.classes_))) if isinstance(given, dict) else given
 
     def _validation_score(self, outputs: Array, y: Array, weights: Array | None) -> float:
         hits = outputs.argmax(axis=1) == y if y.ndim == 1 else ((outputs > 0) == y).all(axis=1)

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from .. import checks
+from .. import checks, options
 from ..data import Array, Rows, is_direct
 from ..model import MLP
 
@@ -87,6 +87,17 @@ def explain(estimator: Any, **arrays: Any) -> None:
                 check_array(values, dtype=None, ensure_2d=False, input_name=name, estimator=estimator)
         except ValueError as error:
             raise error from None
+
+
+def class_factors(class_weight: dict[Any, Any], classes: Array) -> list[float]:
+    """The weight of each class, from a dict by label."""
+    labels = classes.tolist()
+    unknown = class_weight.keys() - set(labels)
+    if unknown and not class_weight.keys() >= set(
+        labels
+    ):  # a fold may lack a class, but then none is left out
+        raise ValueError(f"class_weight has the labels {unknown}, which are not among the classes {labels}")
+    return [options.real(f"class_weight[{label!r}]", class_weight.get(label, 1)) for label in labels]
 
 
 def row_weights(name: str, given: Any, class_weight: Any, y: Array, model: MLP) -> tuple[Array | None, float]:

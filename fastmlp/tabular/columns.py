@@ -1,4 +1,4 @@
-"""How each column is read: as numbers, a date, a category or words, or not at all.
+"""How each column is read: as numbers, a date, a time, a category or words, or not at all.
 
 A column becomes measures (reals, NaN where missing) and flags (0 or 1). scikit-learn's transformers do the
 fitting. Only what they found is kept, as JSON, so a saved model does not depend on their version.
@@ -21,6 +21,8 @@ from . import values
 from .frames import listing
 
 MOST_LEVELS = 64  # of a category get a flag each
+MANY_CLASSES = 8  # only so many have a mean target, so from here on the flags must tell the levels apart
+MOST_LEVELS_FOR_MANY = 2_048
 MOST_WORDS = 256
 LEAST_CODES = 18  # with fewer values, a number has a bin for nearly each anyway
 MOST_STRAYS = 20  # other values that a column of numbers or dates may have
@@ -28,6 +30,7 @@ FEW_ROWS = 64  # are looked up one by one, which spares them the fixed costs of 
 TEXT_ROWS, TEXT_LENGTH = 20_000, 2_000  # words are chosen from so many rows, and read from so many characters
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key|index|row_? ?(?:names?|number)?)$|^unnamed|^$)|[a-z]I[dD]$")
 _TOKEN = r"\w+"
+_CLOCK = r"^([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?$"
 
 
 @dataclass
@@ -79,6 +82,22 @@ class Date(Column):
             dates.dt.hour + dates.dt.minute / 60,
         )
         return Parts([part.to_numpy(np.float64, na_value=np.nan) for part in parts])
+
+
+@dataclass
+class Clock(Column):
+    """A time of day, in hours."""
+
+    def read(self, column: pd.Series) -> Parts:
+        cells = values.Cells(column)
+        fields = cells.present.str.extract(_CLOCK)
+        if (wrong := fields[0].isna()).any():
+            raise ValueError(
+                f"{cells.place(wrong.idxmax())} is not a time like the rest: correct or empty it"
+            )
+        hours, minutes, seconds = (fields[i].astype(float).fillna(0) for i in range(3))
+        hours = hours.where(fields[3].isna(), hours % 12 + 12 * (fields[3] == "pm"))
+        return Parts([cells.expand(hours + minutes / 60 + seconds / 3600).to_numpy(np.float64)])
 
 
 @dataclass
@@ -168,6 +187,7 @@ KINDS: dict[str, Any] = {
     "ignored": Column,
     "number": Number,
     "date": Date,
+    "clock": Clock,
     "mostly": Mostly,
     "category": Category,
     "coded": Coded,
@@ -221,6 +241,13 @@ def _fits(text: pd.Series, kind: values.Kind) -> Array:
     return values.looks_like(pd.Series(distinct).str.lower(), kind).to_numpy(bool)[rows]  # type: ignore[no-any-return]
 
 
+def _holds_times(column: pd.Series) -> bool:
+    def fit(rows: pd.Series) -> pd.Series:
+        return values.Cells(rows).present.str.match(_CLOCK)
+
+    return bool(fit(column.iloc[:200]).all() and len(every := fit(column)) and every.all())
+
+
 def _learn_mostly(name: str, column: pd.Series, kind: values.Kind) -> Column:
     text = _text(column)
     fits = _fits(text, kind)
@@ -266,6 +293,8 @@ def _learn_text(name: str, column: pd.Series, targets: Array, room: int, seed: i
         category = Category(name, phrase, counts.index.tolist(), len(counts), [])
         return category, category.read(text)
     counts = counts[: max(int((counts > 1).sum()), 1)]  # a level seen once stands in for unseen ones
+    if targets.shape[1] == MANY_CLASSES:
+        most = min(MOST_LEVELS_FOR_MANY, room)
     category = Category(name, phrase, counts.index.tolist(), min(most, len(counts)), [])
     codes, parts = category.codes(text), category.read(text)
     table = [np.log([*counts, 1])]
@@ -306,8 +335,10 @@ def learn(name: str, column: pd.Series, targets: Array, room: int, seed: int) ->
     column = _plain(column)
     kind = "text" if declared else values.infer_kind(column, typos=MOST_STRAYS)
     if kind == "text":
-        return _learn_text(name, column, targets, room, seed)
-    if values.infer_kind(column) != kind:
+        if declared or not _holds_times(column):
+            return _learn_text(name, column, targets, room, seed)
+        reader: Column = Clock(name, "time of day")
+    elif values.infer_kind(column) != kind:
         reader = _learn_mostly(name, column, kind)
     elif kind == "number":
         reader = _learn_number(name, column)

@@ -46,6 +46,14 @@ class Table:
         return Table(self.measures[rows], self.flags[rows])
 
 
+def _center_and_scale(x: Array) -> tuple[float, float]:
+    """The median and the interquartile range or, where most values are the same, how far the others lie."""
+    least, lower, center, upper, most = np.quantile(x, [0, 0.25, 0.5, 0.75, 1])
+    if upper > lower or least == most:
+        return center, (upper - lower) or abs(most) or 1
+    return center, min((most - least) / 2, np.median(np.abs(x[x != center] - center))) or 1
+
+
 def _edges(x: Array, targets: Array, bins: int, leaves: int) -> Array:
     """Quantiles, and the values on both sides of each place where a tree finds that the target jumps."""
     distinct, ranks, counts = np.unique(x, return_inverse=True, return_counts=True)
@@ -98,8 +106,7 @@ class Encoding:
             x = measure[sample]
             if (finite := np.isfinite(x)).any():
                 x = x[finite].clip(-HUGE, HUGE)
-                least, lower, center[i], upper, most = np.quantile(x, [0, 0.25, 0.5, 0.75, 1])
-                scale[i] = (upper - lower) or (most - least) / 2 or abs(most) or 1
+                center[i], scale[i] = _center_and_scale(x)
                 edges[i] = _edges(x, targets[finite], bins, leaves)
         gaps = np.asarray(np.isnan(table.measures).any(axis=0))
         counts = np.array([len(e) for e in edges], np.int64)
@@ -112,6 +119,10 @@ class Encoding:
         """A factor for each input: these on the scaled values and on the ramps, and 1 on the flags."""
         counts = [len(self.center), len(self.gaps), len(self.starts)]
         return np.repeat(np.array([values, 1, ramps, 1], np.float32), [*counts, width - sum(counts)])
+
+    def owners(self, measures: Array, flags: Array) -> Array:
+        """From a label for each measure and each flag, one for each input."""
+        return np.concatenate([measures, measures[self.gaps], np.repeat(measures, self.bins), flags])
 
     def _ramps(self, x: Array) -> Array:
         places = np.zeros(x.shape, np.float32)  # 2.5 is half way through the third bin

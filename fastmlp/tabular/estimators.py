@@ -11,17 +11,17 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from .. import files, options
+from .. import checks, files, options
 from ..data import Array
+from ..estimators.inputs import class_factors
 from ..stateful import MAX_THREADS
-from . import columns, values
+from . import columns, screening, values
 from .encoding import Encoding, Table
 from .ensemble import Ensemble, train
 from .frames import as_frame, listing, require_columns
 from .members import Task
 
 MOST_CLASSES = 2_000
-ENCODED_CLASSES = 8  # a category of many levels is measured by its share of the commonest classes
 FLAG_ROOM = 4_096  # inputs that the columns' flags share
 
 
@@ -45,7 +45,7 @@ def _target(y: Any, rows: int) -> pd.Series:
 
 
 def _weights(sample_weight: Any, rows: int) -> Array:
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
+    weights = checks.numbers("sample_weight", 1 if sample_weight is None else sample_weight).astype(float)
     if weights.shape not in ((), (rows,)):
         raise ValueError(f"sample_weight must have shape ({rows},), not {weights.shape}")
     if not (np.isfinite(weights) & (weights >= 0)).all():
@@ -89,15 +89,24 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         targets = y[:, None]
         if classes:
             commonest = np.argsort(-np.bincount(y, minlength=classes), kind="stable")
-            targets = (targets == commonest[: 1 if classes == 2 else ENCODED_CLASSES]).astype(np.float64)
+            targets = (targets == commonest[: 1 if classes == 2 else columns.MANY_CLASSES]).astype(np.float64)
         room = max(FLAG_ROOM // frame.shape[1], 4)
         with _reading_cells():
             learnt = [columns.learn(name, column, targets, room, seed) for name, column in frame.items()]
-        readers, table = [reader for reader, _ in learnt], Table.join([parts for _, parts in learnt], len(y))
+        readers, parts = [reader for reader, _ in learnt], [part for _, part in learnt]
         del learnt
         uneven = weights / weights.mean() if np.ptp(weights) else None
         rng = np.random.default_rng(seed)
-        task = Task(table, y, uneven, classes, Encoding.fit(table, targets, rng))
+
+        def task_of(parts: list[columns.Parts]) -> Task:
+            table = Table.join(parts, len(y))
+            return Task(table, y, uneven, classes, Encoding.fit(table, targets, rng))
+
+        for i in screening.noise(parts, targets, task_of, rng):
+            readers[i] = columns.Column(readers[i].name, "ignored: looks like noise")
+            parts[i] = columns.Parts()
+        task = task_of(parts)
+        del parts
         ensemble = train(task, rng, threads, self.progress)
         self._adopt(readers, named, ensemble, {})
 
@@ -170,12 +179,7 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
 
     def _class_weights(self, classes: Array, labels: Array, weights: Array) -> Array:
         if isinstance(self.class_weight, dict):
-            if unknown := set(self.class_weight) - set(classes.tolist()):
-                raise ValueError(
-                    f"class_weight names {listing(unknown)}, but the classes are {listing(classes.tolist())}"
-                )
-            factors = [options.real("class_weight", self.class_weight.get(c, 1)) for c in classes.tolist()]
-            return np.array(factors)
+            return np.array(class_factors(self.class_weight, classes))
         if not (isinstance(self.class_weight, str) and self.class_weight == "balanced"):
             raise ValueError(f"class_weight must be 'balanced', a dict or None, not {self.class_weight!r}")
         with np.errstate(divide="ignore"):

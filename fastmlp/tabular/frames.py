@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 MOST_COLUMNS = 20_000
@@ -23,12 +24,23 @@ def _from_polars(column: Any) -> Any:
     return pd.Categorical(column.to_numpy()) if declared else column.to_numpy()
 
 
+def _has_fields(X: Any) -> bool:
+    """A dict of columns, a list of dicts or a structured array."""
+    if isinstance(X, np.ndarray):
+        return X.dtype.names is not None
+    return isinstance(X[0] if isinstance(X, list) and X else X, dict) and not issparse(X)  # DOK is a dict
+
+
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     """A frame whose labels are strings, and whether they are the caller's rather than positions."""
+    if hasattr(X, "collect_schema") and hasattr(X, "collect"):  # a lazy frame
+        X = X.collect()
     if hasattr(X, "iter_columns"):  # polars, whose own conversion would need pyarrow
         X = pd.DataFrame({column.name: _from_polars(column) for column in X.iter_columns()})
     elif hasattr(X, "to_pandas"):
         X = X.to_pandas()
+    elif _has_fields(X):
+        X = pd.DataFrame(X)
     named = isinstance(X, pd.DataFrame)
     if not named:
         if isinstance(X, np.ma.MaskedArray):

@@ -136,24 +136,27 @@ def train(task: Task, fold: Fold, recipe: Recipe, advance: Callable[[float], Non
     return MLP.unpack(header, state), outputs
 
 
+def sensitivity(task: Task, fold: Fold, model: MLP) -> tuple[Array, Array]:
+    """For each input, the mean square gradient of the network's output, and the input's variance."""
+    model.threads = 1
+    X = task.data(fold.rows[:IMPORTANCE_ROWS]).X
+    if task.classes > 2:
+        labels = np.random.default_rng(fold.seed).integers(task.classes, size=len(X))
+        slopes = model.input_gradients(X, labels)
+    else:
+        slopes = model.input_gradients(X, output=0)
+        if task.classes:
+            slopes -= model.input_gradients(X, output=1)
+    return np.square(slopes, dtype=float).mean(axis=0), X.var(axis=0, dtype=float)
+
+
 def scout(task: Task, fold: Fold, advance: Callable[[float], None]) -> Fold:
     """The fold with a gain for each input: the root mean square gradient of a briefly trained network.
 
     Adam moves every weight at much the same pace, so a gain sets how fast an input is learnt. Those that
     do not matter are then nearly ignored, as a tree ignores them.
     """
-    model, _ = train(task, fold, SCOUT, advance)
-    model.threads = 1
-    X = task.data(fold.rows[:IMPORTANCE_ROWS]).X
-    if task.classes > 2:
-        slopes = model.input_gradients(
-            X, np.random.default_rng(fold.seed).integers(task.classes, size=len(X))
-        )
-    else:
-        slopes = model.input_gradients(X, output=0) - (
-            model.input_gradients(X, output=1) if task.classes else 0
-        )
-    squares, variances = np.square(slopes, dtype=float).mean(axis=0), X.var(axis=0, dtype=float)
+    squares, variances = sensitivity(task, fold, train(task, fold, SCOUT, advance)[0])
     spread = float((squares * variances).sum())
     if not spread > 0:
         return fold

@@ -80,7 +80,11 @@ SAME = {
     "repeated index": lambda X: X.set_axis([7] * len(X)),
     "array": lambda X: X.to_numpy(),
     "lists": lambda X: X.to_numpy().tolist(),
+    "dict": lambda X: X.to_dict("list"),
+    "dicts": lambda X: X.to_dict("records"),
+    "structured": lambda X: X.to_records(index=False),
     "polars": pl.from_pandas,
+    "lazy polars": lambda X: pl.from_pandas(X).lazy(),
     "polars types": lambda X: pl.from_pandas(X).cast({"colour": pl.Categorical, "day": pl.Date}),
     "nullable": lambda X: X.convert_dtypes(),
     "arrow": lambda X: X.convert_dtypes(dtype_backend="pyarrow"),
@@ -146,6 +150,8 @@ def test_prediction_names_what_is_wrong(model, X):
         ([True, False, None], [1, 0, np.nan]),
         (pd.to_timedelta([1, 2, None], "min"), [60, 120, np.nan]),
         ([datetime.date(1970, 1, 2), datetime.date(1970, 1, 5), None], [1, 4, np.nan]),
+        ([datetime.time(0, 30), datetime.time(23, 0, 36), None], [0.5, 23.01, np.nan]),
+        (["12:15 AM", "12:30 pm", "1:00PM", "09:45", "n/a"], [0.25, 12.5, 13, 9.75, np.nan]),
         (["13/01/1970", "02/01/1970", "?"], [12, 1, np.nan]),
         ([*map(str, range(30)), "tbd", "<1"], [*range(30), np.nan, np.nan]),
         ([*(f"1970-01-{day:02}" for day in range(1, 21)), "never"], [*range(20), np.nan]),
@@ -157,6 +163,16 @@ def test_cells_become_measures(cells, first):
     np.testing.assert_array_equal(parts.measures[0], first)
     for i, expected in enumerate(first):
         np.testing.assert_array_equal(reader.read(column[i : i + 1]).measures[0], [expected])
+
+
+def test_a_time_of_day_is_learnt_and_saved(tmp_path):
+    minutes = np.random.default_rng(0).permutation(1440)[:200]
+    X = pd.DataFrame({"at": [f"{m // 60}:{m % 60:02}" for m in minutes]})
+    TabularClassifier().fit(X, minutes > 1020).save(tmp_path / "model")
+    model = fastmlp.load(tmp_path / "model")
+    assert model.predict({"at": ["6:00 am", "9:00 pm"]}).tolist() == [False, True]
+    with pytest.raises(ValueError, match="'noon' is not a time"):
+        model.predict({"at": ["noon"]})
 
 
 def test_whole_numbers_are_codes_only_if_their_order_means_nothing(tmp_path):

@@ -12,6 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from fastmlp import TabularClassifier, TabularRegressor
 from fastmlp.tabular import ensemble, members
+from fastmlp.tabular.columns import Parts
+from fastmlp.tabular.encoding import Encoding, Table
 
 
 @pytest.fixture
@@ -82,12 +84,42 @@ def test_a_category_of_noise_does_not_leak_the_target():
     assert log_loss(y[800:], model.predict_proba(X[800:])) < np.log(2) + 0.02
 
 
+def test_columns_of_noise_are_left_out():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(1500, 60))).assign(colour=rng.choice(list("abcde"), 1500))
+    y = X[0] + X[1] * X[2] + rng.normal(size=1500) / 4  # 1 and 2 matter only together
+    model = TabularRegressor().fit(X[:1000], y[:1000])
+    noise = {name for name, phrase in model.columns_.items() if phrase == "ignored: looks like noise"}
+    assert len(noise) > 45
+    assert not noise & {"0", "1", "2"}
+    assert model.score(X[1000:], y[1000:]) > 0.9
+
+
+def test_many_weak_columns_are_kept(brief):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 40))
+    model = TabularRegressor().fit(X, X.sum(axis=1) + 3 * rng.normal(size=600))
+    assert set(model.columns_.values()) == {"number"}
+
+
+def test_many_levels_decide_among_many_classes(brief):
+    code = np.random.default_rng(0).integers(150, size=2000)
+    X, y = pd.DataFrame({"code": pd.Categorical(code)}), code % 25
+    assert TabularClassifier().fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.95
+
+
 @pytest.mark.parametrize(("unit", "offset"), [(1e-200, 0), (1e200, 0), (1, 1e9)])
 def test_the_scale_of_the_numbers_does_not_matter(unit, offset, brief):
     X, _ = blobs(300)
     X = X * unit + offset
     predicted = TabularRegressor().fit(X, X[:, 0]).predict(X)
     assert np.abs((predicted - X[:, 0]) / unit).mean() < 0.15
+
+
+def test_an_outlier_does_not_flatten_a_column_of_mostly_zeros():
+    table = Table.join([Parts([np.r_[np.zeros(95), 1, 2, 3, 4, 1e9]])], 100)
+    encoding = Encoding.fit(table, np.zeros((100, 1)), np.random.default_rng(0))
+    assert encoding.apply(table)[[0, 97], 0] == pytest.approx([0, 0.95], abs=0.01)
 
 
 @pytest.mark.parametrize("rows", [2, 3, 9, 12])
@@ -132,6 +164,12 @@ def test_weights_shift_the_probabilities(class_weight, heavy, share, brief):
     X, y = np.arange(600)[:, None] % 2, np.arange(600) < 60
     model = TabularClassifier(class_weight=class_weight).fit(X, y, np.where(y, heavy, 1))
     assert model.predict_proba(X)[:, 1].mean() == pytest.approx(share, abs=0.04)
+
+
+def test_class_weight_may_name_a_class_that_a_fold_lacks(brief):
+    X, y = blobs(50)
+    full, present = (TabularClassifier(class_weight={0: 1, 1: 3} | more).fit(X, y) for more in ({2: 9}, {}))
+    assert np.array_equal(full.predict_proba(X), present.predict_proba(X))
 
 
 def test_weights_shift_the_mean(brief):
@@ -188,7 +226,7 @@ def test_silent_away_from_a_terminal(capsys, brief):
         (TabularClassifier(), {"X": pd.DataFrame({"a": []}), "y": []}, "empty"),
         (TabularClassifier(), {"X": np.zeros((2001, 1)), "y": np.arange(2001)}, "limit is 2,000"),
         (TabularClassifier(), {"X": np.zeros((20, 20_001))}, "limit is 20,000"),
-        (TabularClassifier(class_weight={2: 1}), {}, "the classes are 0, 1"),
+        (TabularClassifier(class_weight={2: 1}), {}, r"not among the classes \[0, 1\]"),
         (TabularClassifier(class_weight="even"), {}, "'balanced'"),
         (TabularRegressor(threads=0), {}, "threads"),
         (TabularRegressor(), {"y": [np.inf, 1] * 10}, "infinite"),
