@@ -5,11 +5,14 @@ optimised and emitted, once, with all that it calls: that keeps a cold start sho
 """
 
 import functools
+import gc
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from llvmlite import binding
 from numba.core import compiler, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
@@ -43,7 +46,17 @@ class _Callee(JITCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
-def _compile(function: Any, arguments: tuple[Any, ...], library: Any = None, **options: bool) -> Any:
+class _Entry(JITCodeLibrary):  # type: ignore[misc]
+    """Optimised in one pass, where Numba takes two. The kernels are vectorised already."""
+
+    def _optimize_final_module(self) -> None:
+        tuning = binding.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_vectorization = tuning.slp_vectorization = False
+        passes = binding.create_pass_builder(self._codegen._tm, tuning)
+        passes.getModulePassManager().run(self._final_module, passes)
+
+
+def _compile(function: Any, arguments: tuple[Any, ...], library: Any, **options: bool) -> Any:
     flags = compiler.Flags()
     flags.error_model = "numpy"  # an exception would strand the other threads at a barrier
     flags.no_cfunc_wrapper = flags.no_rewrites = True
@@ -108,6 +121,18 @@ def inline(function: Function) -> Function:
     return kernel(function, attribute="alwaysinline")
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """The compiler makes millions of objects, and scanning them would take a sixth of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def entry(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
     """Machine code for `function` that releases the GIL. It does not check its arguments' types."""
     key = cache.key(function.__module__, function.__name__, *map(str, arguments))
@@ -116,7 +141,10 @@ def entry(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
         if compiled is None:
             if sys.stderr is not None and sys.stderr.isatty():
                 print(f"fastmlp: compiling '{function.__name__}' for this CPU (once)...", file=sys.stderr)
-            compiled = _compile(function, arguments, release_gil=True)
+            library = _Entry(cpu_target.target_context.codegen(), function.__name__)
+            library.enable_object_caching()
+            with _no_collection():
+                compiled = _compile(function, arguments, library, release_gil=True)
             cache.store(key, compiled)
     _ALIVE.append(compiled)
     call: Callable[..., Any] = compiled.entry_point
