@@ -1,10 +1,14 @@
 """What a run recorded, and its live display."""
 
+import shutil
 import sys
 from os import PathLike
 from typing import Any
 
 from .optional import require
+
+_WIDE_COLUMNS = 140  # tqdm's own layout needs as many to reach the validation figures
+_NARROW_LAYOUT = "{desc} {percentage:3.0f}%|{bar}| {remaining}{postfix}"
 
 
 class History(dict[str, list[float]]):
@@ -55,5 +59,13 @@ def progress_bar(progress: bool | None, **settings: Any) -> Any:
         return None
     from tqdm.auto import tqdm
 
-    quiet = type("Bar", (tqdm,), {"monitor_interval": 0})  # tqdm's monitor thread would outlive the fit
-    return quiet(dynamic_ncols=True, **settings)
+    narrow = "ipykernel" not in sys.modules and shutil.get_terminal_size().columns < _WIDE_COLUMNS
+
+    class Bar(tqdm):  # type: ignore[misc]
+        monitor_interval = 0  # tqdm's monitor thread would outlive the fit
+
+        def set_postfix(self, figures: dict[str, float], refresh: bool = True) -> None:
+            spare = "accuracy" if narrow and "val_accuracy" in figures else None
+            super().set_postfix({name: value for name, value in figures.items() if name != spare}, refresh)
+
+    return Bar(dynamic_ncols=True, **{"bar_format": _NARROW_LAYOUT if narrow else None, **settings})
