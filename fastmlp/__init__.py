@@ -63,6 +63,10 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def load(path: files.FilePath) -> Any:
     """The `MLP`, `TabularClassifier` or `TabularRegressor` that `save` wrote."""
     if files.kind_of(path) == "tabular":

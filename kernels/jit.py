@@ -140,7 +140,9 @@ def entry(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
         compiled = cache.load(key)
         if compiled is None:
             if sys.stderr is not None and sys.stderr.isatty():
-                print(f"fastmlp: compiling '{function.__name__}' for this CPU (once)...", file=sys.stderr)
+                from tqdm import tqdm  # writes above a progress bar
+
+                tqdm.write(f"fastmlp: compiling '{function.__name__}' for this CPU (once)...", sys.stderr)
             library = _Entry(cpu_target.target_context.codegen(), function.__name__)
             library.enable_object_caching()
             with _no_collection():

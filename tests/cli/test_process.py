@@ -44,7 +44,6 @@ def test_ctrl_c_keeps_the_old_file(tmp_path):
     (path := tmp_path / "model").write_text("old")
     with subprocess.Popen(
         [*COMMAND, "train", "--epochs", "100000", "--out", path],
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits SIG_IGN
         **PIPES,
     ) as process:
         assert process.stderr.readline().startswith("epoch")
