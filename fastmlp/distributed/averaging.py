@@ -62,6 +62,11 @@ def block_momentum(optimizer: Optimizer, lanes: int, steps: int) -> float:
     return min(1 - 1 / lanes, (1 / share - 1) / 3)
 
 
+def warmed_up(momentum: float, rounds_done: int) -> float:
+    """Nesterov's own rise, t / (t + 3). The first rounds' moves are large, and would be carried too far."""
+    return min(momentum, rounds_done / (rounds_done + 3))
+
+
 def look_ahead(arrays: State, momentum: float) -> State:
     """Where a round starts. The velocity of "name" is "velocity/name"."""
     return {

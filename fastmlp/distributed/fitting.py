@@ -51,8 +51,9 @@ class Team:
         count = averaging.count_rounds(spec, len(self.lanes), epoch, turns, steps, batch_size)
         momentum = averaging.block_momentum(spec.optimizer, len(self.lanes), steps // count)
         order = training.stream(spec.seed, training.SHUFFLE, passes).permutation(turns).tolist()
+        momenta = [momentum if epoch else averaging.warmed_up(momentum, i) for i in range(turns * count)]
         return [
-            (tasks.Round(epoch, passes, turn, turns, index, count, momentum), shard)
+            (tasks.Round(epoch, passes, turn, turns, index, count, momenta[turn * count + index]), shard)
             for turn, shard in enumerate(order if self.recipe.shuffle else range(turns))
             for index in range(count)
         ]

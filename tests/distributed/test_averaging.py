@@ -13,7 +13,7 @@ def update(value, rows, steps=0):
 
 def test_all_state_is_averaged_by_rows_and_only_parameters_look_ahead():
     header, mean, totals = averaging.average(("w",), update(1.0, 5), update(2.0, 30, 7), update(6.0, 10, 6))
-    assert (header, totals) == ({"steps": 7}, (45, 45, 0))
+    assert (header, totals) == ({"steps": 7}, Totals(45, 45, 0))
     assert averaging.look_ahead(mean, 0.5) == {"w": 4, "w.moment1": 3, "running_mean": 3}
 
 
@@ -33,6 +33,10 @@ def test_block_momentum_does_not_amplify_the_optimizers_own(steps):
         local = np.linalg.matrix_power([[1 - curvature, -0.9], [curvature, 0.9]], steps)
         whole = np.r_[local @ [[1 + momentum, 0, -momentum], [0, 1, 0]], [[1, 0, 0]]]
         assert np.abs(np.linalg.eigvals(whole)).max() < 1
+
+
+def test_the_momentum_rises_as_nesterovs_does():
+    assert [averaging.warmed_up(0.875, rounds) for rounds in (0, 3, 21, 100)] == [0, 0.5, 0.875, 0.875]
 
 
 def test_short_fits_use_few_lanes():
