@@ -21,6 +21,9 @@ class Totals(NamedTuple):
     hits: float
     penalty: float = 0.0  # the part of the loss that `Conventions.penalty` adds
 
+    def plus(self, *others: "Totals") -> "Totals":
+        return Totals._make(map(sum, zip(self, *others, strict=True)))
+
 
 @dataclass(frozen=True)
 class Conventions:

@@ -48,12 +48,10 @@ class Model(Stateful):
     def _split(self, data: Data, validation: Any, names: list[str] | None) -> tuple[Data, Data | None]:
         if validation is None:
             return data, None
-        if isinstance(validation, float | np.floating):
-            return hold_out(data, float(validation), training.stream(self.seed, training.SPLIT))
-        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-            raise TypeError("validation must be (X, y), (X, y, sample_weight) or a share such as 0.1")
-        X, weights = self._aligned(validation[0], names), validation[2] if len(validation) == 3 else None
-        return data, self.checked(X, validation[1], weights, role="validation ")
+        if isinstance(validation, float):
+            return hold_out(data, validation, training.stream(self.seed, training.SPLIT))
+        X, y, weights = validation
+        return data, self.checked(self._aligned(X, names), y, weights, role="validation ")
 
     def run_epoch(
         self,

@@ -46,7 +46,13 @@ class EarlyStopping:
 
 
 def stopping_options(early_stopping: Any, validation: Any) -> tuple[EarlyStopping | None, Any]:
-    """The rule and the validation that these arguments of `fit` stand for."""
+    """The rule and the validation that these arguments of `fit` stand for: None, a share or a triple."""
+    if isinstance(validation, float | np.floating):
+        validation = float(options.real("validation", validation, 0, 1, "()"))
+    elif isinstance(validation, tuple | list) and len(validation) in (2, 3):
+        validation = (*validation, None)[:3]
+    elif validation is not None:
+        raise TypeError("validation must be (X, y), (X, y, sample_weight) or a share such as 0.1")
     if not isinstance(early_stopping, EarlyStopping):
         if early_stopping not in (None, True, False):
             raise TypeError(f"early_stopping must be True, False or an EarlyStopping, not {early_stopping!r}")
@@ -60,7 +66,7 @@ def stopping_options(early_stopping: Any, validation: Any) -> tuple[EarlyStoppin
 def hold_out(data: Data, share: float, rng: np.random.Generator) -> tuple[Data, Data]:
     """Training and validation rows, with each class shared in proportion."""
     rows = len(data)
-    held = max(round(options.real("validation", share, 0, 1, "()") * rows), 1)
+    held = max(round(share * rows), 1)
     if held >= rows:
         raise ValueError(f"validation={share} leaves none of the {rows} rows to train on")
     order = rng.permutation(rows)

@@ -51,7 +51,7 @@ def run_pass(
     backend: Backend, data: Data, steps: Steps, distortion: Distortion | None = None
 ) -> Iterator[Totals]:
     """Train on the rows in their order, yielding the totals so far now and then."""
-    rows, loss, hits = 0, 0.0, 0.0
+    before = Totals(0, 0.0, 0.0)
     if distortion is None:
         pieces = direct_pieces(data, steps, backend.spec.dtype)
     else:
@@ -62,8 +62,9 @@ def run_pass(
         )
     for piece, some in pieces:
         for done in backend.train(piece, some):
-            yield Totals(rows + done.rows, loss + done.loss, hits + done.hits)
-        rows, loss, hits = rows + done.rows, loss + done.loss, hits + done.hits
+            totals = before.plus(done) if before.rows else done
+            yield totals
+        before = totals
 
 
 def _distorted(backend: Backend, data: Data, rows: slice, distortion: Distortion) -> Data:

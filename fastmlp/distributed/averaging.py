@@ -76,16 +76,12 @@ def look_ahead(arrays: State, momentum: float) -> State:
     }
 
 
-def _added(*totals: Totals) -> Totals:
-    return Totals._make(map(sum, zip(*totals, strict=True)))
-
-
 def merge(*updates: Update) -> Update:
     """The mean, by rows, of the parameters, running statistics and optimizer's moments.
 
     The header's "rows" are those behind the mean, so that means can be merged in turn.
     """
-    totals = _added(*(update[2] for update in updates))
+    totals = Totals.plus(*(update[2] for update in updates))
     trained = [(header.get("rows", done.rows), header, arrays) for header, arrays, done in updates if arrays]
     if not trained:
         return updates[0][0], {}, totals
@@ -106,7 +102,7 @@ def average(names: tuple[str, ...], start: Update, *updates: Update, first: bool
     The totals run on from those of `start`, unless this is an epoch's `first` round.
     """
     (header, before, so_far), (merged, mean, totals) = start, merge(*updates)
-    totals = totals if first else _added(so_far, totals)
+    totals = totals if first else so_far.plus(totals)
     if not mean:
         return header, before, totals
     if len(updates) > 1:

@@ -144,18 +144,12 @@ def _prepare(
 ) -> tuple[Team, Callable[[], dict[str, float]] | None]:
     """Check all rows and deal them out. `data` is X, y, sample_weight and class_weight."""
     spec, held = model.backend.spec, None
-    if isinstance(validation, float | np.floating):
-        validation = float(options.real("validation", validation, 0, 1, "()"))
-    elif validation is not None and (
-        not isinstance(validation, tuple | list) or len(validation) not in (2, 3)
-    ):
-        raise TypeError("validation must be (X, y), (X, y, sample_weight) or a share such as 0.1")
     rows, validate = blocks.checked(client, spec, model._aligned(data[0]), *data[1:]), None
     if isinstance(validation, float):
         rows, held = blocks.hold_out(client, rows, validation, spec.seed)
     elif validation is not None:
-        X, y = model._aligned(validation[0], _column_names(data[0])), validation[1]
-        weights = validation[2] if len(validation) == 3 else None
+        X, y, weights = validation
+        X = model._aligned(X, _column_names(data[0]))
         if any(map(blocks.is_lazy, validation)):
             held = blocks.checked(client, spec, X, y, weights, role="validation ")
         else:

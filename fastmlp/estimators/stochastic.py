@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 
 from .. import options, training
-from ..data import Array, Data, Steps, direct_pieces
+from ..data import Array, Data, Steps
 from ..model import MLP
 from ..optimizers import SGD, Adam
 from .settings import Settings, reported_share
@@ -116,12 +116,9 @@ def _shuffled(data: Data, source: Any) -> Data:
 
 def _epoch(model: MLP, data: Data, steps: Steps) -> float:
     """Train on the rows in their order, and return the loss as scikit-learn reports it."""
-    backend, share, loss = model.backend, reported_share(model), 0.0
-    steps.scales = training.batch_scales(data, steps)
-    for piece in direct_pieces(data, steps, model.dtype):
-        *_, totals = backend.train(*piece)
-        loss += share * totals.loss + (1 - share) * totals.penalty  # the penalty counts in full
-    return loss / len(data)
+    steps.scales, share = training.batch_scales(data, steps), reported_share(model)
+    *_, totals = training.run_pass(model.backend, data, steps)
+    return (share * totals.loss + (1 - share) * totals.penalty) / len(data)  # the penalty counts in full
 
 
 def _record_score(est: Any, model: MLP, held: Data) -> tuple[bool, bool]:

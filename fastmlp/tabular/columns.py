@@ -288,6 +288,8 @@ def _learn_text(name: str, column: pd.Series, targets: Array, room: int, seed: i
             return words, words.read(text)
         if len(present) > 0.95 * present.sum() and present.sum() > 0.95 * len(text):
             return Column(name, "ignored: looks like an id"), Parts()
+    if not isinstance(column.dtype, pd.CategoricalDtype) and (usual := values.usual_spellings(text)):
+        return _learn_text(name, text.map(usual).fillna(text).astype("category"), targets, room, seed)
     phrase, most = f"category ({len(present):,} value{'s' * (len(present) != 1)})", min(MOST_LEVELS, room)
     if len(counts) <= most:
         category = Category(name, phrase, counts.index.tolist(), len(counts), [])

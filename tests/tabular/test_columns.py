@@ -231,3 +231,12 @@ def test_a_damaged_file_is_refused(damage, tmp_path):
     files.write(tmp_path / "model", "tabular", header, arrays)
     with pytest.raises(ValueError, match="cannot load"):
         fastmlp.load(tmp_path / "model")
+
+
+def test_spellings_of_a_level_are_one_level_unless_declared():
+    plan = pd.Series(["Basic", "Basic", "basic", "BASIC ", "Plus", "Plus", "plus", None] * 5)
+    targets = np.arange(40.0)[:, None]
+    column, _ = columns.learn("plan", plan, targets, 64, 0)
+    assert column.levels == ["Basic", "Plus", ""]
+    assert column.codes(plan)[:8].tolist() == [0, 0, 0, 0, 1, 1, 1, 2]
+    assert len(columns.learn("plan", plan.astype("category"), targets, 64, 0)[0].levels) == 6
