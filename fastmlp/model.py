@@ -152,7 +152,7 @@ class Model(Stateful):
         if not 0 < depth <= len(spec.layers):
             raise ValueError(f"depth must be from 1 to {len(spec.layers)}, not {depth}")
         if not (
-            type(X) is np.ndarray and X.dtype is self._dtype and X.shape[1:] == (spec.inputs,) and len(X)
+            type(X) is np.ndarray and X.dtype is self._dtype and X.ndim == 2 and X.shape[1] == spec.inputs and len(X)
         ):
             X = checks.features("X", self._aligned(X), spec)
         result = None if edition & 1 else backend.outputs(X, depth, link)
