@@ -47,6 +47,7 @@ class Serving:
         self.block_rows = 48 if parameters.lines < 16_000 else 192
         self.idle: list[_Server] = []  # set up for arrays of the model's own type
         self.spare: tuple[list[_Server], list[_Server]] = [], []  # for any dense rows, and for CSR
+        self.itemsize = self.dtype.itemsize
         self.no_rows = np.empty((0, 0), self.dtype)
 
     def _take(self, pool: list[_Server], csr: bool) -> _Server:
@@ -56,18 +57,24 @@ class Serving:
             return _Server(self.parameters, self.version, self.block_rows, csr)
 
     def outputs(self, X: Rows, depth: int, link: str, most_threads: int | None) -> Array | None:
-        rows, dtype = X.shape[0], self.dtype
-        output = np.empty((rows, 1 if link == "argmax" else self.widths[depth]), dtype)
+        dtype, width = self.dtype, 1 if link == "argmax" else self.widths[depth]
         if (
-            rows <= self.few_rows
-            and type(X) is np.ndarray
+            type(X) is np.ndarray
             and X.dtype is dtype
-            and X.strides[1] == dtype.itemsize
+            and len(X) <= self.few_rows
+            and X.strides[1] == self.itemsize
         ):
-            server = self._take(self.idle, False)
+            output, idle = np.empty((len(X), width), dtype), self.idle
+            server = self._take(idle, False)
             finite = self.kernel(server.address, X, output, depth, LINKS[link])
-            self.idle.append(server)
-            return output if finite else None
+            idle.append(server)
+        else:
+            output = np.empty((X.shape[0], width), dtype)
+            finite = self._in_pieces(X, output, depth, LINKS[link], most_threads)
+        return output if finite else None
+
+    def _in_pieces(self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None) -> bool:
+        rows, dtype = len(output), self.dtype
         direct = Data(X, dense=self.parameters.spec.rescale != (1, 0)).direct
         size = max(int(threads.LONG / self.row_seconds), 4 * self.block_rows) * (
             1 if isinstance(X, np.ndarray) else 64
@@ -77,9 +84,9 @@ class Serving:
         )
         for part in slices:
             piece = X if direct and rows <= size else X[part] if direct else as_dense(X[part], dtype.name)
-            if not self._share(piece, output[part], depth, LINKS[link], most_threads):
-                return None
-        return output
+            if not self._share(piece, output[part], depth, link, most_threads):
+                return False
+        return True
 
     def _share(self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None) -> bool:
         """Threads claim blocks as they come free, so a slow or late one costs next to nothing."""
