@@ -19,8 +19,8 @@ from fastmlp.distributed import averaging
 
 WIDE, SMALL = (1024, 1024), (200, 200)
 # The cost model's constants, from the parts "one-worker" and "overhead".
-ROW_SECONDS = {(SMALL, 32): 8e-6, (WIDE, 256): 84e-6}
-ROUND_SECONDS, PARAMETER_SECONDS = 0.04, 0.16e-6
+ROW_SECONDS = {(SMALL, 32): 7.3e-6, (WIDE, 256): 67e-6}
+ROUND_SECONDS, PARAMETER_SECONDS = 0.04, 0.11e-6
 
 
 def mnist() -> Any:
@@ -93,7 +93,7 @@ def accuracy(options: argparse.Namespace) -> None:
 
 
 def _workload(options: argparse.Namespace) -> tuple[MLP, dict[str, int]]:
-    hidden, batch_size, epochs = (WIDE, 256, 8) if options.network == "wide" else (SMALL, 32, 100)
+    hidden, batch_size, epochs = (WIDE, 256, 10) if options.network == "wide" else (SMALL, 32, 100)
     return network(hidden), {"epochs": options.epochs or epochs, "batch_size": batch_size}
 
 
