@@ -151,9 +151,8 @@ class Model(Stateful):
         spec = backend.spec
         if not 0 < depth <= len(spec.layers):
             raise ValueError(f"depth must be from 1 to {len(spec.layers)}, not {depth}")
-        if not (
-            type(X) is np.ndarray and X.dtype is self._dtype and X.ndim == 2 and X.shape[1] == spec.inputs and len(X)
-        ):
+        plain = type(X) is np.ndarray and X.dtype is self._dtype and X.ndim == 2
+        if not (plain and X.shape[1] == spec.inputs and len(X)):
             X = checks.features("X", self._aligned(X), spec)
         result = None if edition & 1 else backend.outputs(X, depth, link)
         if result is None or edition != self._edition:  # another thread may have been changing the weights
