@@ -14,6 +14,7 @@ import numpy as np
 from .data import State
 
 FORMAT_VERSION = 1
+MAX_HEADER_BYTES = 90_000_000  # safetensors reads at most 100 MB, but its older versions write more
 FilePath = str | os.PathLike[str]
 
 
@@ -65,6 +66,8 @@ def write(path: FilePath, kind: str, header: dict[str, Any], arrays: State) -> N
         "kind": kind,
         "header": json.dumps(header),
     }
+    if len(json.dumps(metadata)) > MAX_HEADER_BYTES:
+        raise ValueError(f"cannot write {path}: the metadata and names exceed {MAX_HEADER_BYTES:,} bytes")
     replace_file(path, save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, metadata))
 
 

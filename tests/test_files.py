@@ -271,6 +271,14 @@ def test_a_model_that_would_not_load_is_not_saved(path, name, value, message):
     assert (path.read_bytes(), model.passes) == (before, 0)
 
 
+def test_a_header_too_large_to_read_back_is_not_saved(path):
+    model, before = small(), path.read_bytes()
+    model.metadata = {"notes": "x" * 100_000_000}
+    with pytest.raises(ValueError, match="metadata and names exceed"):
+        model.save(path)
+    assert path.read_bytes() == before
+
+
 def test_a_read_only_file_is_not_replaced(path, monkeypatch):
     before = path.read_bytes()
     path.chmod(0o444)
