@@ -15,9 +15,13 @@ PIECE_VALUES = 2**21  # rows that need converting are converted this many values
 _DIRECT = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 
 
+def is_csr(X: Rows) -> bool:
+    return not isinstance(X, np.ndarray)
+
+
 def is_direct(X: Rows) -> bool:
     """Whether the kernels can read these rows where they lie."""
-    if not isinstance(X, np.ndarray):
+    if is_csr(X):
         return bool(X.nnz <= 0.3 * X.shape[0] * X.shape[1])  # a fuller matrix is faster as dense pieces
     return X.dtype in _DIRECT and (X.strides[1] == X.itemsize or X.shape[1] == 1)
 
@@ -58,7 +62,7 @@ class Data:
 
     @property
     def direct(self) -> bool:
-        return is_direct(self.X) and not (self.dense and not isinstance(self.X, np.ndarray))
+        return is_direct(self.X) and not (self.dense and is_csr(self.X))
 
     @property
     def total_weight(self) -> float:

@@ -29,9 +29,8 @@ def folder() -> Path:
 def key(*names: str) -> str:
     """A digest of the names, all of this package's source, the target and the compiler."""
     versions = numba.__version__, llvmlite.__version__, sys.implementation.cache_tag, int(config.OPT)
-    return hashlib.sha256(repr((names, DIGEST, target.TARGET, target.TILES, versions)).encode()).hexdigest()[
-        :40
-    ]
+    everything = repr((names, DIGEST, target.TARGET, target.TILES, versions))
+    return hashlib.sha256(everything.encode()).hexdigest()[:40]
 
 
 def load(key: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..backend import Backend, Totals
-from ..data import Array, Data, Rows, State, Steps, as_dense, direct_pieces, is_direct, row_slices
+from ..data import Array, Data, Rows, State, Steps, as_dense, direct_pieces, is_csr, is_direct, row_slices
 from ..distortion import Distortion
 from ..kernels import layout
 from ..optimizers import Adam
@@ -77,7 +77,7 @@ class Engine(Backend):
             self._parameters.slots[0] = 0
             self._parameters.write(self._parameters.slots[0], parameters.read(flat, tuple(self.spec.shapes)))
         self._changed()
-        self._use(self._parameters)  # so may the workspaces be
+        self._use(self._parameters)  # drop the workspaces, which may hold NaN as well
 
     def reset_optimizer(self) -> None:
         self._parameters.slots[1:] = 0
@@ -89,7 +89,7 @@ class Engine(Backend):
         )
 
     def is_finite(self, X: Rows) -> bool:
-        if not isinstance(X, np.ndarray) or X.dtype.kind != "f":
+        if is_csr(X) or X.dtype.kind != "f":
             return True
         if is_direct(X):
             return self._scanner.rows(X, self.threads)
@@ -105,7 +105,7 @@ class Engine(Backend):
         """A plan whose job points at the data. `task` is train, gradient, input, score or statistics."""
         spec, training, to_input = self.spec, task == "train", task == "input"
         streams = steps.batch_size == 1 and self._parameters.panels[1] <= BY_ROW_PANELS
-        if training and (streams or sources.is_csr(data.X)):
+        if training and (streams or is_csr(data.X)):
             self._arrange_by_row({0})
         backward, many = task not in ("score", "statistics"), steps.batch_size >= strategy.FEW_ROWS
         pattern = sources.find_pattern(data, spec) if many and not to_input else None

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..data import Array, Data, Rows, as_dense, row_slices
+from ..data import Array, Data, Rows, as_dense, is_csr, row_slices
 from ..kernels import layout, predict
 from ..kernels.entries import compiled
 from . import sources, threads
@@ -90,7 +90,7 @@ class Serving:
 
     def _share(self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None) -> bool:
         """Threads claim blocks as they come free, so a slow or late one costs next to nothing."""
-        rows, csr = len(output), sources.is_csr(X)
+        rows, csr = len(output), is_csr(X)
         count = min(threads.allowed(most_threads, rows * self.row_seconds), max(rows // 8, 1))
         block = min(self.block_rows, -(-rows // (8 * count)) * 8)
         source, progress = layout.Source(), allocate(predict.COUNTERS, np.int64)

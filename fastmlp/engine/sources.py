@@ -19,10 +19,6 @@ SAMPLE_ROWS = 65
 SPARSE_SHARE = 0.6  # with more non-zeros than this, skipping the zeros does not pay
 
 
-def is_csr(X: Rows) -> bool:
-    return not isinstance(X, np.ndarray)
-
-
 def can_skip(spec: Spec) -> bool:
     """Whether the first layer is large enough to repay looking for a background to take out."""
     return spec.inputs >= 64 and spec.widths[1] >= 3 * buffers.lanes_of(spec.dtype)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..data import Data, Steps
+from ..data import Data, Steps, is_csr
 from ..kernels.layout import PANEL_BYTES
 from . import sources, threads
 from .parameters import Parameters
@@ -56,7 +56,7 @@ def choose(
     requested: int | None,
 ) -> Strategy:
     """`whole`: a batch cannot be sharded. `moves_all`: a step changes weights that have no gradient."""
-    csr, (inputs, units, *_) = sources.is_csr(data.X), parameters.panels
+    csr, (inputs, units, *_) = is_csr(data.X), parameters.panels
     rows = max(steps.batch_size, len(data) - (steps.count - 1) * steps.batch_size)
     shards, block = (0, rows) if whole or to_input else _split_batch(parameters, steps.batch_size, backward)
     block = block if shards else rows
