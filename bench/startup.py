@@ -17,7 +17,8 @@ from bench.workloads import TRAIN, Workload
 
 FIRST_FIT = """
 import numpy as np
-from fastmlp import MLP, Dense
+from fastmlp import MLP
+from fastmlp import Dense
 X = np.random.default_rng(0).standard_normal((512, 20), dtype="float32")
 MLP(20, [Dense(32, "relu", batch_norm=True), Dense(2)]).fit(X, (X[:, 0] > 0).astype(int), epochs=2)
 """

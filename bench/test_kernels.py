@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse
 
 from fastmlp import MLP, SGD, Adam, Dense, Distortion, reference
-from fastmlp.data import Data
+from fastmlp.data.rows import Data
 
 MODELS = {"fastmlp": MLP, "reference": reference.MLP}
 CALLS: dict[str, Callable[[Any, Any, Any], Any]] = {

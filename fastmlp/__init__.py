@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import files
-from .distortion import Distortion
-from .history import History
-from .layers import Dense, Normal, Uniform
-from .losses import Loss
+from .io import files
 from .model import MLP
-from .optimizers import SGD, Adam
-from .stopping import EarlyStopping
-from .training import DivergenceError
+from .spec.distortion import Distortion
+from .spec.layers import Dense, Normal, Uniform
+from .spec.losses import Loss
+from .spec.optimizers import SGD, Adam
+from .training.history import History
+from .training.passes import DivergenceError
+from .training.stopping import EarlyStopping
 
 if TYPE_CHECKING:
     from . import datasets, distributed, reference

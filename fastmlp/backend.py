@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .data import Array, Data, Rows, State, Steps
-from .distortion import Distortion
-from .spec import Spec
+from .data.rows import Array, Data, Rows, State, Steps
+from .spec.distortion import Distortion
+from .spec.network import Spec
 
 MOMENTS = ("moment1", "moment2")
 

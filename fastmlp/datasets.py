@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmlp.idx import read_idx
+from fastmlp.io.idx import read_idx
 
 Split = tuple[NDArray[np.uint8], NDArray[np.int64]]
 Dataset = tuple[NDArray[np.uint8], NDArray[np.int64], NDArray[np.uint8], NDArray[np.int64]]

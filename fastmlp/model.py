@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, options, training
 from .backend import Backend, Totals
-from .data import Array, Data, State, as_dense, compact, row_slices
-from .distortion import Distortion, check_distortion
-from .files import FilePath
-from .history import History
-from .run import Callback, Metric, Run
-from .schedules import Schedule
-from .spec import Spec, require_memory
+from .data import checks
+from .data.rows import Array, Data, State, as_dense, compact, row_slices
+from .io.files import FilePath
+from .spec import options
+from .spec.distortion import Distortion, check_distortion
+from .spec.network import Spec, require_memory
 from .stateful import Stateful
-from .stopping import EarlyStopping, hold_out, stopping_options
+from .training import passes
+from .training.history import History
+from .training.run import Callback, Metric, Run
+from .training.schedules import Schedule
+from .training.stopping import EarlyStopping, hold_out, stopping_options
 
 
 def _column_names(X: Any) -> list[str] | None:
@@ -49,7 +51,7 @@ class Model(Stateful):
         if validation is None:
             return data, None
         if isinstance(validation, float):
-            return hold_out(data, validation, training.stream(self.seed, training.SPLIT))
+            return hold_out(data, validation, passes.stream(self.seed, passes.SPLIT))
         X, y, weights = validation
         return data, self.checked(self._aligned(X, names), y, weights, role="validation ")
 
@@ -65,17 +67,17 @@ class Model(Stateful):
     ) -> Iterator[Totals]:
         """One pass over checked data, as epoch `epoch` of `epochs` on the schedule."""
         rows = len(data)
-        steps = training.plan_steps(rows, batch_size, self.backend.spec.batch_norm)
+        steps = passes.plan_steps(rows, batch_size, self.backend.spec.batch_norm)
         steps.rates = schedule.factors(epoch * steps.count, steps.count, epochs * steps.count)
         if shuffle and rows > 1:
-            data = data.select(training.stream(self.seed, training.SHUFFLE, self.passes).permutation(rows))
+            data = data.select(passes.stream(self.seed, passes.SHUFFLE, self.passes).permutation(rows))
         if batch_size == 1 and data.weights is not None:  # a mean over one row would cancel its weight
             steps.scales = np.full(rows, rows / data.total_weight)
         else:
-            steps.scales = training.batch_scales(data, steps)
+            steps.scales = passes.batch_scales(data, steps)
         self.passes += 1
         try:
-            yield from training.run_pass(self.backend, data, steps, distortion)
+            yield from passes.run_pass(self.backend, data, steps, distortion)
         except MemoryError:  # refused before the first step
             self.passes -= 1
             raise
@@ -110,11 +112,11 @@ class Model(Stateful):
         if epochs > 1:
             data.X = compact(data.X)
         data, held = self._split(data, validation, _column_names(X))
-        training.check_batches(len(data), batch_size, self.backend.spec.batch_norm)
+        passes.check_batches(len(data), batch_size, self.backend.spec.batch_norm)
         train = partial(
             self.run_epoch, data, batch_size, shuffle, Schedule(schedule, warmup), epochs, distort
         )
-        calibrate = partial(training.calibrate, self.backend, data, distort)
+        calibrate = partial(passes.calibrate, self.backend, data, distort)
         validate = None if held is None else partial(self.figures, held, metrics or {})
         run = Run(
             self, epochs, len(data), train, calibrate, validate, data, early_stopping, callback, checkpoint

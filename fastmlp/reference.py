@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from .backend import Backend, Totals
-from .data import Array, Data, Rows, State, Steps, row_slices
-from .distortion import KNOTS, Distortion, knot_weights
-from .losses import Loss
+from .data.rows import Array, Data, Rows, State, Steps, row_slices
 from .model import Model
-from .optimizers import Adam
-from .spec import Spec
+from .spec.distortion import KNOTS, Distortion, knot_weights
+from .spec.losses import Loss
+from .spec.network import Spec
+from .spec.optimizers import Adam
 
 EPS, MOMENTUM, LEAK = 1e-5, 0.1, 0.01
 

@@ -13,14 +13,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import checks, files, options
 from .backend import MOMENTS, Backend
-from .data import State
-from .layers import Dense
-from .losses import Loss
-from .optimizers import Adam, Optimizer
-from .spec import Spec, from_json, to_json
-from .training import INITIALISE, stream
+from .data import checks
+from .data.rows import State
+from .io import files
+from .spec import options
+from .spec.layers import Dense
+from .spec.losses import Loss
+from .spec.network import Spec, from_json, to_json
+from .spec.optimizers import Adam, Optimizer
+from .training.passes import INITIALISE, stream
 
 MAX_THREADS = 256
 

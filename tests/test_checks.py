@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from fastmlp import MLP, Dense, checks, reference
+from fastmlp import MLP, Dense, reference
+from fastmlp.data import checks
 from tests.support import assert_close, assert_same, everything, peak_bytes, problem, small
 
 X, y = problem(40)
@@ -76,7 +77,7 @@ def test_sparse_formats(format, kind):
 
 @pytest.mark.parametrize("extreme", [255, 256, -1])
 def test_large_integer_arrays_keep_their_values(monkeypatch, extreme):
-    monkeypatch.setattr("fastmlp.checks.PIECE_VALUES", 10)
+    monkeypatch.setattr("fastmlp.data.checks.PIECE_VALUES", 10)
     pixels = changed(BITS, (3, 2), extreme, np.int64)
     assert_same(results(pixels, y, None), results(pixels.astype(np.float32), y, None))
 

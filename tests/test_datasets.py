@@ -15,7 +15,7 @@ import pooch
 import pytest
 
 from fastmlp import datasets
-from fastmlp.idx import read_idx
+from fastmlp.io.idx import read_idx
 
 rng = np.random.default_rng(0)
 ARRAYS = [

@@ -227,7 +227,8 @@ def test_a_damaged_header_loads_or_raises_value_error(path):
 # The system stops the write after 1,000 bytes: by killing the process, or with an error as a full disk does.
 SAVE_PAST_A_LIMIT = """
 import resource, signal, sys, safetensors.numpy
-from fastmlp import Dense, reference
+from fastmlp import Dense
+from fastmlp import reference
 model = reference.MLP(100, [Dense(100)])
 signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[2]))
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -1,6 +1,6 @@
 import pytest
 
-from fastmlp.history import progress_bar
+from fastmlp.training.history import progress_bar
 
 FIGURES = {"loss": 0.00839, "accuracy": 0.998, "val_loss": 0.0734, "val_accuracy": 0.977}
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fastmlp import images
-from fastmlp.images import picture_files, read_images, read_labels
+from fastmlp.io import images
+from fastmlp.io.images import picture_files, read_images, read_labels
 
 SHAPE = (28, 28)
 DIGIT = np.zeros(SHAPE, np.uint8)

@@ -10,7 +10,9 @@ FILE_BYTES, COLUMNS = 2**27, 1024
 CAPPED = """
 import os, resource, sys
 import numpy as np, psutil
-from fastmlp import MLP, Dense, MLPClassifier
+from fastmlp import MLP
+from fastmlp import Dense
+from fastmlp import MLPClassifier
 
 X = np.load(sys.argv[1], mmap_mode="r")
 y = (X[:, 0] > 0).astype(int)

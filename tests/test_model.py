@@ -59,7 +59,7 @@ def test_a_network_too_large_for_memory(cls):
 
 
 def test_the_memory_limit_of_a_container_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastmlp.spec.MEMORY_LIMITS", (tmp_path / "absent", tmp_path / "memory.max"))
+    monkeypatch.setattr("fastmlp.spec.network.MEMORY_LIMITS", (tmp_path / "absent", tmp_path / "memory.max"))
     spec = replace(small().backend.spec, inputs=600_000)  # 0.3 GiB with its moments
     (tmp_path / "memory.max").write_text("max\n")
     spec.require_room()

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP, SGD, Adam, Dense, Distortion, DivergenceError, EarlyStopping, reference
-from fastmlp.data import Data
-from fastmlp.stopping import hold_out
+from fastmlp.data.rows import Data
+from fastmlp.training.stopping import hold_out
 from tests.support import assert_close, assert_same, everything, problem, small
 
 X, y = problem()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP, SGD, Adam, Dense, reference
-from fastmlp.schedules import Schedule
+from fastmlp.training.schedules import Schedule
 from tests.support import assert_close, assert_same, everything, problem, small
 
 X, y = problem()

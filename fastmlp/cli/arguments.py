@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from ..kernels.layout import ACTIVATIONS
-from ..spec import MAX_LAYERS
+from ..spec.network import MAX_LAYERS
 from ..stateful import MAX_THREADS
 from .recipes import RECIPES
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import datasets, images
-from ..data import Array
+from .. import datasets
+from ..data.rows import Array
+from ..io import images
 from ..model import MLP
 from ..tabular.writing import Columns
 from . import scores

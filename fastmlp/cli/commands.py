@@ -9,7 +9,8 @@ from typing import Any
 
 import fastmlp
 
-from .. import datasets, files
+from .. import datasets
+from ..io import files
 from ..tabular.writing import Columns, write_csv
 from . import plots
 from .arguments import IMAGE_FLAGS, TABLE_FLAGS, refuse_flags
@@ -33,7 +34,7 @@ def run(args: Namespace) -> None:
 def _check_outputs(args: Namespace) -> None:
     inputs = [Path(path) for path in (args.source, args.model, args.labels) if path is not None]
     if Path(args.source).is_dir():
-        from ..images import FORMATS
+        from ..io.images import FORMATS
 
         inputs += [path for path in Path(args.source).iterdir() if path.suffix.lower() in FORMATS]
     for path in (path for path in (args.out, args.plot) if path is not None):

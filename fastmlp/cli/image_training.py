@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from .. import datasets
-from ..data import Array
-from ..distortion import Distortion
-from ..history import History
+from ..data.rows import Array
 from ..model import MLP
+from ..spec.distortion import Distortion
+from ..training.history import History
 from . import plots
 from .console import Report, count, note
 from .recipes import Recipe, recipe_for, resplit

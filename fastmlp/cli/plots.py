@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import files
-from ..data import Array
-from ..history import History
+from ..data.rows import Array
+from ..io import files
 from ..optional import require
+from ..training.history import History
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 MOST_CLASSES, MOST_POINTS = 30, 5_000

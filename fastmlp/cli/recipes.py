@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Array
+from ..data.rows import Array
 from ..datasets import Dataset
-from ..layers import Dense, Normal, Uniform
-from ..losses import Loss
 from ..model import MLP
-from ..optimizers import SGD, Adam, Optimizer
-from ..training import INITIALISE, stream
+from ..spec.layers import Dense, Normal, Uniform
+from ..spec.losses import Loss
+from ..spec.optimizers import SGD, Adam, Optimizer
+from ..training.passes import INITIALISE, stream
 
 
 def edge_filters(shape: tuple[int, int], count: int, rng: np.random.Generator) -> Array:

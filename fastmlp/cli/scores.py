@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Array
+from ..data.rows import Array
 from .console import Report
 
 Scores = dict[str, float]

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from ..data import Array
+from ..data.rows import Array
 from ..tabular import values
 from ..tabular.reading import find_column, read_table
 from ..tabular.values import Kind

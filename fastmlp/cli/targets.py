@@ -5,7 +5,7 @@ import shlex
 import numpy as np
 import pandas as pd
 
-from ..data import Array
+from ..data.rows import Array
 from ..tabular import values
 from .console import Report, count
 

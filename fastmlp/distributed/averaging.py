@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..backend import Totals
-from ..data import State
-from ..optimizers import Adam, Optimizer
-from ..spec import Spec
+from ..data.rows import State
+from ..spec.network import Spec
+from ..spec.optimizers import Adam, Optimizer
 
 # The momentum trails by P - 1 rounds. These many times as many rounds fit into all the training so far.
 # Adam is limited by noise more than by distance, so it needs fewer.

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import checks, training
-from ..data import Array, Rows, as_dense
+from ..data import checks
+from ..data.rows import Array, Rows, as_dense
 from ..optional import require
-from ..spec import Spec
+from ..spec.network import Spec
+from ..training import passes
 
 Part = tuple[Rows, Array, Array | None]  # X, y and weights, as a tuple so that Dask can see its size
 
@@ -165,7 +166,7 @@ def _held_before(row: Any, held: int, rows: int) -> Any:
 
 def _side(part: Part, first_row: int, held: int, rows: int, seed: int, side: int) -> Part:
     y = part[1]
-    order = training.stream(seed, training.SPLIT, first_row).permutation(len(y))
+    order = passes.stream(seed, passes.SPLIT, first_row).permutation(len(y))
     if y.size == len(y):
         order = order[np.argsort(y.reshape(-1)[order], kind="stable")]
     chosen = np.diff(_held_before(first_row + np.arange(len(y) + 1), held, rows))

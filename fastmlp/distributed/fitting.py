@@ -8,17 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from .. import options, training
 from ..backend import Totals
-from ..data import State
-from ..distortion import Distortion, check_distortion
-from ..files import FilePath
-from ..history import History
+from ..data.rows import State
+from ..io.files import FilePath
 from ..model import Model, _column_names
 from ..optional import require
-from ..run import Callback, Metric, Run
-from ..schedules import Schedule
-from ..stopping import EarlyStopping, stopping_options
+from ..spec import options
+from ..spec.distortion import Distortion, check_distortion
+from ..training.history import History
+from ..training.passes import (
+    BLOW_UP,
+    CALIBRATION_ROWS,
+    SHUFFLE,
+    check_batches,
+    plan_steps,
+    pool_statistics,
+    stream,
+)
+from ..training.run import Callback, Metric, Run
+from ..training.schedules import Schedule
+from ..training.stopping import EarlyStopping, stopping_options
 from . import averaging, blocks, shards, tasks
 from .shards import Lanes, Shard
 
@@ -47,10 +56,10 @@ class Team:
         """Each round of the epoch, and which of its shards every lane takes."""
         spec, turns, batch_size = self.model.backend.spec, len(self.shards[0]), self.recipe.batch_size
         rows = min(shard.rows for own in self.shards for shard in own)
-        steps = training.plan_steps(rows, batch_size, spec.batch_norm).count
+        steps = plan_steps(rows, batch_size, spec.batch_norm).count
         count = averaging.count_rounds(spec, len(self.lanes), epoch, turns, steps, batch_size)
         momentum = averaging.block_momentum(spec.optimizer, len(self.lanes), steps // count)
-        order = training.stream(spec.seed, training.SHUFFLE, passes).permutation(turns).tolist()
+        order = stream(spec.seed, SHUFFLE, passes).permutation(turns).tolist()
         momenta = [momentum if epoch else averaging.warmed_up(momentum, i) for i in range(turns * count)]
         return [
             (tasks.Round(epoch, passes, turn, turns, index, count, momenta[turn * count + index]), shard)
@@ -95,7 +104,7 @@ class Team:
             self.ahead = state, self._submit(state, *self._rounds(epoch + 1, passes + 1)[0])
         header, arrays, totals = state.result()
         loss = totals.loss / totals.rows
-        if training.BLOW_UP <= loss < math.inf:
+        if BLOW_UP <= loss < math.inf:
             judge = partial(tasks.blew_up, self.recipe, loss, self.first_loss)
             if lanes.submit(0, judge, start, self.shards[0][0].part).result():
                 totals = totals._replace(loss=math.inf)
@@ -120,8 +129,8 @@ class Team:
         if self.model.backend.spec.batch_norm:
             samples = [own[:1] for own in self.shards]
             parts = self._on_each(partial(tasks.statistics, self.recipe), samples)
-            sizes = [min(own[0].rows, training.CALIBRATION_ROWS) for own in samples]
-            self.model.backend.write(training.pool_statistics(parts, sizes))
+            sizes = [min(own[0].rows, CALIBRATION_ROWS) for own in samples]
+            self.model.backend.write(pool_statistics(parts, sizes))
 
     def validate(self, held: list[list[Shard]], metrics: Mapping[str, Metric]) -> dict[str, float]:
         results = self._on_each(partial(tasks.score, self.recipe, bool(metrics)), held)
@@ -207,7 +216,7 @@ def fit(
     )
     team, validate = _prepare(client, model, recipe, (X, y, sample_weight, class_weight), validation, metrics)
     rows = sum(shard.rows for own in team.shards for shard in own)
-    training.check_batches(rows, batch_size, backend.spec.batch_norm)
+    check_batches(rows, batch_size, backend.spec.batch_norm)
     run = Run(
         model, epochs, rows, team.train, team.calibrate, validate, None, early_stopping, callback, checkpoint
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Array, State
+from ..data.rows import Array, State
 from ..model import Model
 from ..optional import require
 from .blocks import as_array, renumbered

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import training
-from ..data import Data
-from ..spec import Spec
+from ..data.rows import Data
+from ..spec.network import Spec
+from ..training import passes
 from .blocks import Blocks, Part, take
 
 SHARD_BYTES = 2**28  # a worker needs one shard in memory at a time; Dask may spill the others
@@ -55,7 +55,7 @@ def as_data(part: Part, spec: Spec) -> Data:
 
 def _hand(part: Part, first_row: int, hand: int, ways: int, seed: int) -> Part:
     """A random one in `ways` of the rows. Counting on from `first_row` keeps the hands within one row."""
-    order = training.stream(seed + ways, training.SPLIT, first_row).permutation(len(part[1]))
+    order = passes.stream(seed + ways, passes.SPLIT, first_row).permutation(len(part[1]))
     return take(part, np.sort(order[(hand - first_row) % ways :: ways]))
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import training
 from ..backend import Conventions, Totals
-from ..data import Array, State
-from ..distortion import Distortion
+from ..data.rows import Array, State
 from ..model import Model
 from ..optional import require
-from ..schedules import Schedule
+from ..spec.distortion import Distortion
+from ..training import passes
+from ..training.schedules import Schedule
 from .averaging import Update, look_ahead
 from .blocks import Part
 from .shards import as_data
@@ -60,13 +60,13 @@ def train(recipe: Recipe, now: Round, lane: int, start: Update, part: Part) -> U
     if not math.isfinite(so_far.loss):
         return header, {}, Totals(0, 0, 0)
     # With a seed of its own, each lane has its own dropout masks, distortions and order of rows.
-    seed = int(training.stream(header["spec"]["seed"], LANE, lane).integers(2**63))
+    seed = int(passes.stream(header["spec"]["seed"], LANE, lane).integers(2**63))
     model = recipe.model(header | {"spec": header["spec"] | {"seed": seed}}, look_ahead(arrays, now.momentum))
     data = as_data(part, model.backend.spec)
     order = np.arange(len(data))
     if recipe.shuffle:
-        training.stream(seed, training.SHUFFLE, now.passes * now.turns + now.turn).shuffle(order)
-    steps = training.plan_steps(len(data), recipe.batch_size, model.backend.spec.batch_norm)
+        passes.stream(seed, passes.SHUFFLE, now.passes * now.turns + now.turn).shuffle(order)
+    steps = passes.plan_steps(len(data), recipe.batch_size, model.backend.spec.batch_norm)
     first, last = (steps.count * index // now.count for index in (now.index, now.index + 1))
     data = data.select(
         order[first * steps.batch_size : None if last == steps.count else last * steps.batch_size]
@@ -91,7 +91,7 @@ def blew_up(recipe: Recipe, loss: float, first_loss: float | None, start: Update
     """Whether the loss of an epoch that began at `start` is absurd for these rows."""
     backend = recipe.model(*start[:2]).backend
     data = as_data(part, backend.spec)
-    return bool(data.total_weight) and training.has_diverged(
+    return bool(data.total_weight) and passes.has_diverged(
         backend, data, loss, backend.snapshot(), first_loss
     )
 
@@ -99,7 +99,7 @@ def blew_up(recipe: Recipe, loss: float, first_loss: float | None, start: Update
 def statistics(recipe: Recipe, state: Update, part: Part) -> State:
     """BatchNorm's statistics on a sample of the shard."""
     backend = recipe.model(*state[:2]).backend
-    training.calibrate(backend, as_data(part, backend.spec), recipe.distortion)
+    passes.calibrate(backend, as_data(part, backend.spec), recipe.distortion)
     return {name: array for name, array in backend.read().items() if "running" in name}
 
 

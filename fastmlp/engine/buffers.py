@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Array
+from ..data.rows import Array
 from ..kernels.layout import PANEL_BYTES
 
 

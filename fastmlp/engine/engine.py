@@ -6,11 +6,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..backend import Backend, Totals
-from ..data import Array, Data, Rows, State, Steps, as_dense, direct_pieces, is_csr, is_direct, row_slices
-from ..distortion import Distortion
+from ..data.rows import (
+    Array,
+    Data,
+    Rows,
+    State,
+    Steps,
+    as_dense,
+    direct_pieces,
+    is_csr,
+    is_direct,
+    row_slices,
+)
 from ..kernels import layout
-from ..optimizers import Adam
-from ..spec import Spec
+from ..spec.distortion import Distortion
+from ..spec.network import Spec
+from ..spec.optimizers import Adam
 from . import buffers, sources, strategy, threads
 from .buffers import address, ceil_div
 from .parameters import Parameters

@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..data import Array, State
+from ..data.rows import Array, State
 from ..kernels import layout
-from ..spec import Spec
+from ..spec.network import Spec
 from . import buffers
 from .buffers import address, ceil_div
 

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from ..data import Array
+from ..data.rows import Array
 from ..kernels import layout
 from ..kernels.entries import compiled
-from ..spec import Spec
+from ..spec.network import Spec
 from . import sources, threads
 
 SECONDS_A_BYTE = 3e-11

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..data import Array, Data, Rows, as_dense, is_csr, row_slices
+from ..data.rows import Array, Data, Rows, as_dense, is_csr, row_slices
 from ..kernels import layout, predict
 from ..kernels.entries import compiled
 from . import sources, threads

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Array, Data, Rows
+from ..data.rows import Array, Data, Rows
 from ..kernels import layout
-from ..spec import Spec
+from ..spec.network import Spec
 from . import buffers
 from .buffers import address, ceil_div
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..data import Data, Steps, is_csr
+from ..data.rows import Data, Steps, is_csr
 from ..kernels.layout import PANEL_BYTES
 from . import sources, threads
 from .parameters import Parameters

@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..data import Array, Data
-from ..distortion import KNOTS, Distortion, knot_weights
+from ..data.rows import Array, Data
 from ..kernels import layout
 from ..kernels.distort import DRAWS
 from ..kernels.entries import compiled
+from ..spec.distortion import KNOTS, Distortion, knot_weights
 from . import sources, threads
 from .buffers import Arena, address, ceil_div
 

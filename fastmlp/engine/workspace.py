@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data import Array
+from ..data.rows import Array
 from ..kernels import layout
 from ..kernels.target import TILES
 from ..kernels.update import CHUNK, SKEW
-from ..spec import require_memory
+from ..spec.network import require_memory
 from .buffers import Arena, address, ceil_div
 from .parameters import Parameters
 

@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from ..backend import Conventions
-from ..data import Array, Data, Rows
+from ..data.rows import Array, Data, Rows
 from ..model import MLP
 from . import inputs, lbfgs, stochastic
 from .settings import Settings

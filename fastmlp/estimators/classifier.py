@@ -11,10 +11,10 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import is_multilabel, unique_labels
 
-from .. import checks
-from ..data import Array
-from ..losses import Loss
+from ..data import checks
+from ..data.rows import Array
 from ..model import MLP
+from ..spec.losses import Loss
 from .base import Estimator
 from .inputs import class_factors
 

@@ -11,9 +11,10 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from .. import checks, options
-from ..data import Array, Rows, is_direct
+from ..data import checks
+from ..data.rows import Array, Rows, is_direct
 from ..model import MLP
+from ..spec import options
 
 SPARSE = ("csr", "csc", "coo")
 TRAINING_TYPES = (np.float64, np.float32, np.uint8)  # others become the first

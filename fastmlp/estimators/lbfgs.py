@@ -10,9 +10,9 @@ from scipy import optimize
 from sklearn.utils.optimize import _check_optimize_result
 from threadpoolctl import ThreadpoolController
 
-from .. import training
-from ..data import Array, Data, State
+from ..data.rows import Array, Data, State
 from ..model import MLP
+from ..training import passes
 from .settings import Settings, reported_share
 
 
@@ -56,5 +56,5 @@ def solve(est: Settings, model: MLP, data: Data) -> None:
         start = objective.flatten(model.backend.read())
         result = optimize.minimize(objective, start, method="L-BFGS-B", jac=True, options=limits)
     objective.move_to(result.x)
-    training.calibrate(model.backend, data)
+    passes.calibrate(model.backend, data)
     est.n_iter_, est.loss_ = _check_optimize_result("lbfgs", result, est.max_iter), float(result.fun)

@@ -8,10 +8,11 @@ from sklearn import neural_network
 from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .. import checks, losses
-from ..data import Array
-from ..losses import Loss
+from ..data import checks
+from ..data.rows import Array
 from ..model import MLP
+from ..spec import losses
+from ..spec.losses import Loss
 from .base import Estimator
 
 

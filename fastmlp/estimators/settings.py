@@ -11,12 +11,12 @@ from sklearn import neural_network
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .. import options
-from ..data import Array, State
+from ..data.rows import Array, State
 from ..kernels import layout
-from ..layers import Dense
-from ..losses import Loss
 from ..model import MLP
+from ..spec import options
+from ..spec.layers import Dense
+from ..spec.losses import Loss
 from ..stateful import MAX_THREADS
 
 _RENAMED = {None: "identity", "sigmoid": "logistic"}

@@ -12,10 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 
-from .. import options, training
-from ..data import Array, Data, Steps
+from ..data.rows import Array, Data, Steps
 from ..model import MLP
-from ..optimizers import SGD, Adam
+from ..spec import options
+from ..spec.optimizers import SGD, Adam
+from ..training import passes
 from .settings import Settings, reported_share
 
 AUTO_BATCH = 200
@@ -33,7 +34,7 @@ class RateRule(NamedTuple):
 
 def require_finite(model: MLP) -> None:
     if not model.backend.state_is_finite():
-        raise training.DivergenceError(
+        raise passes.DivergenceError(
             "Solver produced non-finite parameter weights. Scale the features and targets, "
             "or lower learning_rate_init."
         )
@@ -91,12 +92,12 @@ def _hold_out(est: Settings, data: Data, rng: np.random.RandomState) -> tuple[Da
 
 def _steps(est: Settings, rows: int, batch_norm: bool) -> Steps:
     if isinstance(est.batch_size, str):
-        return training.plan_steps(rows, AUTO_BATCH, batch_norm)
+        return passes.plan_steps(rows, AUTO_BATCH, batch_norm)
     if est.batch_size > rows:
         warnings.warn(
             "Got `batch_size` less than 1 or larger than sample size. It is going to be clipped", stacklevel=5
         )
-    return training.plan_steps(rows, options.whole("batch_size", est.batch_size), batch_norm)
+    return passes.plan_steps(rows, options.whole("batch_size", est.batch_size), batch_norm)
 
 
 @functools.lru_cache(maxsize=16)
@@ -116,8 +117,8 @@ def _shuffled(data: Data, source: Any) -> Data:
 
 def _epoch(model: MLP, data: Data, steps: Steps) -> float:
     """Train on the rows in their order, and return the loss as scikit-learn reports it."""
-    steps.scales, share = training.batch_scales(data, steps), reported_share(model)
-    *_, totals = training.run_pass(model.backend, data, steps)
+    steps.scales, share = passes.batch_scales(data, steps), reported_share(model)
+    *_, totals = passes.run_pass(model.backend, data, steps)
     return (share * totals.loss + (1 - share) * totals.penalty) / len(data)  # the penalty counts in full
 
 
@@ -172,7 +173,7 @@ def solve(est: Any, model: MLP, data: Data, held: Data | None, rng: Any, increme
             if est.verbose:
                 print(f"Iteration {est.n_iter_}, loss = {loss:.8f}")
             if held is not None:
-                training.calibrate(backend, unshuffled)
+                passes.calibrate(backend, unshuffled)
                 stalled, improved = _record_score(est, model, held)
                 best = backend.snapshot() if improved and est.early_stopping else best
             if not est.early_stopping:
@@ -192,7 +193,7 @@ def solve(est: Any, model: MLP, data: Data, held: Data | None, rng: Any, increme
     except KeyboardInterrupt:
         warnings.warn("Training interrupted by user.", stacklevel=4)
         require_finite(model)
-    except training.DivergenceError:
+    except passes.DivergenceError:
         if best is None:
             raise
         est.loss_, est.n_iter_, est.t_ = math.nan, est.n_iter_ + 1, est.t_ + rows
@@ -204,4 +205,4 @@ def solve(est: Any, model: MLP, data: Data, held: Data | None, rng: Any, increme
     if best is not None:
         backend.restore(best)
     elif not incremental:
-        training.calibrate(backend, unshuffled)
+        passes.calibrate(backend, unshuffled)

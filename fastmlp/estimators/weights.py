@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from .. import checks
-from ..data import Array, State
+from ..data import checks
+from ..data.rows import Array, State
 from ..engine import Engine
 from ..exchange.network import Layer
 from ..model import MLP

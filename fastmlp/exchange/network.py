@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..data import Array, State
-from ..losses import Loss
+from ..data.rows import Array, State
 from ..reference import EPS
+from ..spec.losses import Loss
 
 
 @dataclass

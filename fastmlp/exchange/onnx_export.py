@@ -7,8 +7,8 @@ import numpy as np
 
 import fastmlp
 
-from .. import files
-from ..data import Array
+from ..data.rows import Array
+from ..io import files
 from ..optional import require
 from ..reference import LEAK
 from .sources import network_of

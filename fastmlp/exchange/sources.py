@@ -6,9 +6,9 @@ import numpy as np
 
 import fastmlp
 
-from ..data import Array
-from ..losses import Loss
+from ..data.rows import Array
 from ..model import Model
+from ..spec.losses import Loss
 from .network import Layer, Network
 
 _ADVICE = {

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..optional import require
-from ..spec import to_json
+from ..spec.network import to_json
 from .sources import network_of
 
 MODULES = {"relu": "ReLU", "sigmoid": "Sigmoid", "tanh": "Tanh", "leaky_relu": "LeakyReLU", "silu": "SiLU"}

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Array, State
-from ..layers import Dense
-from ..losses import Loss
+from ..data.rows import Array, State
 from ..model import MLP
 from ..optional import require
 from ..reference import EPS, LEAK
-from ..spec import from_json, require_memory
+from ..spec.layers import Dense
+from ..spec.losses import Loss
+from ..spec.network import from_json, require_memory
 from .network import Layer, affine_of
 from .torch_export import MODULES
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
-from ..data import Array
+from ..data.rows import Array
 
 
 def sharpness(logits: Array, y: Array, weights: Array) -> float:

@@ -16,7 +16,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
-from ..data import Array
+from ..data.rows import Array
 from . import values
 from .frames import listing
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.tree import DecisionTreeRegressor
 
-from ..data import Array, State, row_slices
+from ..data.rows import Array, State, row_slices
 from .columns import Parts
 
 SAMPLE_ROWS = 50_000  # that settle scales and bins

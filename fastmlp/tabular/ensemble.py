@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.special import softmax
 
-from .. import files, options
-from ..data import Array, State, row_slices
-from ..history import progress_bar
+from ..data.rows import Array, State, row_slices
+from ..io import files
 from ..model import MLP
+from ..spec import options
+from ..training.history import progress_bar
 from . import blending, members
 from .encoding import Encoding, Table
 from .members import Fold, Recipe, Task

@@ -11,9 +11,11 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from .. import checks, files, options
-from ..data import Array
+from ..data import checks
+from ..data.rows import Array
 from ..estimators.inputs import class_factors
+from ..io import files
+from ..spec import options
 from ..stateful import MAX_THREADS
 from . import columns, screening, values
 from .encoding import Encoding, Table

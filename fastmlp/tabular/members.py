@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .. import training
-from ..data import Array, Data
-from ..layers import Dense, Uniform
-from ..losses import Loss
+from ..data.rows import Array, Data
 from ..model import MLP
-from ..optimizers import Adam
-from ..schedules import Schedule
+from ..spec.layers import Dense, Uniform
+from ..spec.losses import Loss
+from ..spec.optimizers import Adam
+from ..training import passes
+from ..training.schedules import Schedule
 from .encoding import Encoding, Table
 
 BLOCK_VALUES = 2**24  # a table with more inputs than this is encoded a block at a time, anew in each epoch
@@ -110,7 +110,7 @@ def train(task: Task, fold: Fold, recipe: Recipe, advance: Callable[[float], Non
     `advance` is told each further share of the work that is done.
     """
     model = _network(task, recipe, fold.seed + len(recipe.units))
-    backend, rng = model.backend, training.stream(model.seed, training.SHUFFLE)
+    backend, rng = model.backend, passes.stream(model.seed, passes.SHUFFLE)
     blocks = np.array_split(fold.rows, math.ceil(len(fold.rows) * task.width / BLOCK_VALUES))
     gains = task.encoding.gains(task.width, recipe.values, recipe.ramps) * fold.gains
     held, rounds = task.data(fold.held, gains), fold.epochs(recipe, task.width) * len(blocks)
@@ -120,9 +120,9 @@ def train(task: Task, fold: Fold, recipe: Recipe, advance: Callable[[float], Non
         data = whole or task.data(blocks[done % len(blocks)], gains)
         # Unlike `fit`, a step divides by its rows and not by its weight, which would mute a heavy class.
         even = math.ceil(len(data) / math.ceil(len(data) / fold.batch_size()))
-        steps = training.plan_steps(len(data), even, batch_norm=False)
+        steps = passes.plan_steps(len(data), even, batch_norm=False)
         steps.rates = SCHEDULE.factors(done * steps.count, steps.count, rounds * steps.count)
-        for _ in training.run_pass(backend, data.select(rng.permutation(len(data))), steps):
+        for _ in passes.run_pass(backend, data.select(rng.permutation(len(data))), steps):
             advance(0)
         del data
         if recipe.keep_best and (loss := backend.score(held).loss) < lowest:

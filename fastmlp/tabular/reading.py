@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmlp.idx import GZIP_MAGIC
+from fastmlp.io.idx import GZIP_MAGIC
 from fastmlp.optional import require
 from fastmlp.tabular import footers, values
 from fastmlp.tabular.layout import MAX_COLUMNS, Layout, find_layout

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import log_softmax
 from scipy.stats import chi2, rankdata
 
-from ..data import Array
+from ..data.rows import Array
 from . import members
 from .columns import Parts
 from .ensemble import split

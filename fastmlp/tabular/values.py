@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from fastmlp.data import Array
+from fastmlp.data.rows import Array
 
 Kind = Literal["number", "date", "text"]
 

@@ -121,7 +121,9 @@ def test_batch_norm_statistics_are_those_of_all_rows(client, blobs, network):
 
 def test_lanes_drop_different_units(client, blobs, network):
     model = network(dropout=0.5)
-    recipe = tasks.Recipe(MLP, 1, model.backend.conventions, 1, 32, False, fastmlp.schedules.Schedule(), None)
+    recipe = tasks.Recipe(
+        MLP, 1, model.backend.conventions, 1, 32, False, fastmlp.training.schedules.Schedule(), None
+    )
     start, part = (*model.pack(), fastmlp.backend.Totals(0, 0, 0)), (blobs[0], blobs[1].astype("i4"), None)
     now = tasks.Round(0, 0, 0, 1, 0, 1, 0)
     losses = [

@@ -5,7 +5,8 @@ import pytest
 from numba.core.runtime import _nrt_python
 from scipy import sparse
 
-from fastmlp import MLP, SGD, Adam, Dense, data
+from fastmlp import MLP, SGD, Adam, Dense
+from fastmlp.data import rows as data
 from fastmlp.engine import sources
 from tests import support
 from tests.support import DTYPES, WHOLE_RUN, assert_close, everything, features, peak_bytes, targets, twins
@@ -79,7 +80,7 @@ def test_input_converted_in_pieces(monkeypatch, convert, batch_norm):
 
     expected = run(models[1], X)
     monkeypatch.setattr(data, "PIECE_VALUES", 500)
-    monkeypatch.setattr("fastmlp.checks.PIECE_VALUES", 500)
+    monkeypatch.setattr("fastmlp.data.checks.PIECE_VALUES", 500)
     assert_close(run(models[0], CONVERTED[convert](X)), expected, 1e-9)
 
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from fastmlp import MLP, SGD, Adam, Dense, DivergenceError
-from fastmlp.data import Steps
+from fastmlp.data.rows import Steps
 from tests import support
 from tests.support import DTYPES, WHOLE_RUN, assert_close, assert_same, everything, twins
 

@@ -12,7 +12,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, Robust
 
 import fastmlp
 from fastmlp.kernels.layout import ACTIVATIONS
-from fastmlp.losses import NAMES
+from fastmlp.spec.losses import NAMES
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")

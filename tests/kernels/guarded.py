@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 
-from fastmlp import MLP, Dense, Distortion, checks, reference
+from fastmlp import MLP, Dense, Distortion, reference
+from fastmlp.data import checks
 from fastmlp.engine import buffers
 from tests import support
 

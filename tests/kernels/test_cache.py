@@ -9,7 +9,8 @@ from fastmlp.kernels import jit
 from tests.support import ROOT, check_random_run, finish, problem, python, start_python
 
 PREDICT = """
-from fastmlp import MLP, Dense
+from fastmlp import MLP
+from fastmlp import Dense
 model = MLP(1, [Dense(1, "leaky_relu")], "squared_error")
 model.load_state_dict({"0.weight": [[1]], "0.bias": [0]})
 print(round(float(model.predict([[-100]])[0]), 3))
@@ -17,7 +18,8 @@ print(round(float(model.predict([[-100]])[0]), 3))
 # Scanning is the entry that compiles fastest.
 SCAN = """
 import numpy as np
-from fastmlp import MLP, Dense
+from fastmlp import MLP
+from fastmlp import Dense
 backend = MLP(2, [Dense(2)]).backend
 print(backend.is_finite(np.ones((3, 2))), backend.is_finite(np.full((3, 2), np.nan)))
 """

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP, SGD, Dense, Distortion
-from fastmlp.data import Data
+from fastmlp.data.rows import Data
 from tests.support import DTYPES, WHOLE_RUN, assert_close, features, targets, twins
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)

@@ -12,7 +12,8 @@ import polars as pl
 import pytest
 
 import fastmlp
-from fastmlp import TabularClassifier, TabularRegressor, files
+from fastmlp import TabularClassifier, TabularRegressor
+from fastmlp.io import files
 from fastmlp.tabular import columns
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -5,7 +5,7 @@ import sys
 from os import PathLike
 from typing import Any
 
-from .optional import require
+from ..optional import require
 
 _WIDE_COLUMNS = 140  # tqdm's own layout needs as many to reach the validation figures
 _NARROW_LAYOUT = "{desc} {percentage:3.0f}%|{bar}| {remaining}{postfix}"

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from . import options
-from .data import PIECE_VALUES, Array, Data, Rows, State, as_dense, row_slices
-from .spec import Spec
+from ..spec import options
+from ..spec.network import Spec
+from .rows import PIECE_VALUES, Array, Data, Rows, State, as_dense, row_slices
 
 
 def _is_sparse(value: Any) -> bool:

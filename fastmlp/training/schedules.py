@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import options
-from .data import Array
+from ..data.rows import Array
+from ..spec import options
 
 SHAPES: dict[str, Callable[[Array], Array]] = {
     "constant": np.ones_like,

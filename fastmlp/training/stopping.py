@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from . import options
-from .data import Data
+from ..data.rows import Data
+from ..spec import options
 
 
 @dataclass(frozen=True)

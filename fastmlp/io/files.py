@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .data import State
+from ..data.rows import State
 
 FORMAT_VERSION = 1
 MAX_HEADER_BYTES = 90_000_000  # safetensors reads at most 100 MB, but its older versions write more

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, files, options
-from .backend import Totals
-from .data import Data, State
+from ..backend import Totals
+from ..data import checks
+from ..data.rows import Data, State
+from ..io import files
+from ..spec import options
+from ..stateful import Stateful
 from .history import History, progress_bar
-from .stateful import Stateful
+from .passes import DivergenceError, has_diverged
 from .stopping import EarlyStopping
-from .training import DivergenceError, has_diverged
 
 Callback = Callable[[Any, History], object]
 Metric = Callable[[Any, Any], float]

@@ -3,8 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
+from ..kernels.layout import LOSSES
 from . import options
-from .kernels.layout import LOSSES
 
 NAMES = tuple(name for name in LOSSES if name != "linear")
 _LINKS = {"cross_entropy": "softmax", "binary_cross_entropy": "logistic", "poisson": "exp"}

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from fastmlp.idx import MAX_BYTES, read_idx
+from fastmlp.io.idx import MAX_BYTES, read_idx
 
 MAX_PIXELS = 64_000_000
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".webp": "WEBP"}

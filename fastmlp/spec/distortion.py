@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
+from ..data.rows import Array
 from . import options
-from .data import Array
 
 KNOTS = 5  # the elastic field has this many random knots along each side
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from .backend import Backend, Totals
-from .data import Data, State, Steps, as_dense, direct_pieces
-from .distortion import Distortion
+from ..backend import Backend, Totals
+from ..data.rows import Data, State, Steps, as_dense, direct_pieces
+from ..spec.distortion import Distortion
 
 SHUFFLE, SPLIT, CALIBRATE, WARP, INITIALISE = range(5)  # independent random streams of one seed
 CALIBRATION_ROWS, CALIBRATION_BATCH = 4096, 1024

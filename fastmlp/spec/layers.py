@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..kernels.layout import ACTIVATIONS
 from . import options
-from .kernels.layout import ACTIVATIONS
 
 MAX_UNITS = 2**24  # a column number must be exact in float32
 INITS = ("auto", "he", "glorot", "torch")

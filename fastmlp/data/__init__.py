@@ -1,0 +1,1 @@
+"""The caller's rows and targets: checking them, and walking through them."""

@@ -1,0 +1,1 @@
+"""What defines a model: its layers, loss, optimizer and their settings."""

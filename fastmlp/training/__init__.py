@@ -1,0 +1,1 @@
+"""The epoch loop and what it drives. The same for every backend."""
