@@ -19,12 +19,12 @@ from ..spec import options
 from ..training.history import progress_bar
 from . import blending, members
 from .encoding import Encoding, Table
+from .folds import FOLDS
 from .members import Fold, Recipe, Task
 
 Result = TypeVar("Result")
 Trained = list[tuple[MLP, Array]]  # a network for each fold, with its logits on the held rows
 
-FOLDS = 5
 MOST_HELD = 10_000  # rows of a fold; the rest of a larger fifth is trained on
 TRIAL_ROWS = 1_000  # with so many held rows, the first fold alone settles the blend
 LEAST_SHARE = 0.2  # that makes a family worth training on the other folds
@@ -135,17 +135,18 @@ def _crew(threads: int | None, progress: bool | None, networks: int) -> Iterator
 
 
 def split(task: Task, rng: np.random.Generator) -> list[Fold]:
-    """Folds that share each class, or each range of the target, evenly."""
+    """For each fold, the rows to train on and those to judge by."""
     rows = rng.permutation(len(task.y))
-    ranked = rows[np.argsort(task.y[rows], kind="stable")]
-    if task.classes:  # every network must see a class's only row
-        ranked = ranked[np.bincount(task.y)[task.y[ranked]] > 1]
+    fold_of = task.folds[rows]
+    if task.classes:  # every network must see a class that lies in one fold
+        lone = np.bincount(np.unique(task.y * FOLDS + task.folds) // FOLDS) == 1
+        fold_of[lone[task.y[rows]]] = -1
+    sizes = np.bincount(fold_of[fold_of >= 0], minlength=FOLDS)
     most = min(MOST_HELD, members.BLOCK_VALUES // max(task.width, 8 * task.classes))
     folds = []
     for i in range(FOLDS):
-        held = rng.permutation(ranked[i::FOLDS])[:most]
-        kept = rows[~np.isin(rows, held)]
-        if len(ranked) < 2 * FOLDS:  # too few to spare any
+        held, kept = rows[fold_of == i][:most], rows[fold_of != i]
+        if sizes.min() < 2:  # too few to spare any
             held = kept = rows
         folds.append(Fold(kept, held, int(rng.integers(2**31))))
     return folds

@@ -17,13 +17,15 @@ from ..estimators.inputs import class_factors
 from ..io import files
 from ..spec import options
 from ..stateful import MAX_THREADS
-from . import columns, screening, values
+from . import columns, folds, screening, values
 from .encoding import Encoding, Table
 from .ensemble import Ensemble, train
 from .frames import as_frame, listing, require_columns
 from .members import Task
+from .targets import tame
 
 MOST_CLASSES = 2_000
+EFFORTS = ("fast", "default", "best")
 FLAG_ROOM = 4_096  # inputs that the columns' flags share
 
 
@@ -67,9 +69,17 @@ def _reading_cells() -> Iterator[None]:
 
 
 class _Tabular(BaseEstimator):  # type: ignore[misc]
+    effort = "default"  # of a pickle from before there was a choice
+
     def __init__(
-        self, *, random_state: Any = 0, threads: int | None = None, progress: bool | None = None
+        self,
+        *,
+        effort: str = "default",
+        random_state: Any = 0,
+        threads: int | None = None,
+        progress: bool | None = None,
     ) -> None:
+        self.effort = effort
         self.random_state = random_state
         self.threads = threads
         self.progress = progress
@@ -82,11 +92,16 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
     def _threads(self) -> int | None:
         return None if self.threads is None else options.whole("threads", self.threads, 1, MAX_THREADS)
 
-    def _learn(self, frame: pd.DataFrame, named: bool, y: Array, weights: Array, classes: int) -> None:
+    def _learn(
+        self, frame: pd.DataFrame, named: bool, y: Array, weights: Array, classes: int, groups: Any, time: Any
+    ) -> None:
         """Train, and change the estimator only once that has succeeded."""
         threads, seed = self._threads(), int(check_random_state(self.random_state).randint(2**31 - 1))
         require_columns(frame, frame.columns)
+        options.one_of("effort", self.effort, EFFORTS)
+        groups, time = folds.ranks("groups", groups, len(y)), folds.ranks("time", time, len(y))
         if not weights.all():
+            groups, time = (None if tie is None else tie[weights > 0] for tie in (groups, time))
             frame, y, weights = frame[weights > 0], y[weights > 0], weights[weights > 0]
         targets = y[:, None]
         if classes:
@@ -99,10 +114,14 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         del learnt
         uneven = weights / weights.mean() if np.ptp(weights) else None
         rng = np.random.default_rng(seed)
+        if groups is None:
+            used = [frame[reader.name] for reader in readers if type(reader) is not columns.Column]
+            groups = folds.copies(used, y)
+        fold_of = folds.assign(y, folds.Ties(groups, time), rng)
 
         def task_of(parts: list[columns.Parts]) -> Task:
             table = Table.join(parts, len(y))
-            return Task(table, y, uneven, classes, Encoding.fit(table, targets, rng))
+            return Task(table, y, uneven, classes, Encoding.fit(table, targets, rng), fold_of)
 
         for i in screening.noise(parts, targets, task_of, rng):
             readers[i] = columns.Column(readers[i].name, "ignored: looks like noise")
@@ -146,6 +165,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         ensemble, arrays = self._ensemble.pack()
         seed = self.random_state
         header = {
+            "effort": self.effort,
             "random_state": int(seed) if isinstance(seed, int | np.integer) else None,
             "columns": [columns.to_json(reader) for reader in self._readers],
             "named": hasattr(self, "feature_names_in_"),
@@ -161,21 +181,22 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
     def __init__(
         self,
         *,
+        effort: str = "default",
         class_weight: Any = None,
         random_state: Any = 0,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        super().__init__(random_state=random_state, threads=threads, progress=progress)
+        super().__init__(effort=effort, random_state=random_state, threads=threads, progress=progress)
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None) -> Self:
         frame, named = as_frame(X)
         classes, labels = _classes(_target(y, len(frame)))
         weights = _weights(sample_weight, len(frame))
         if self.class_weight is not None:
             weights = _weights(weights * self._class_weights(classes, labels, weights)[labels], len(frame))
-        self._learn(frame, named, labels, weights, len(classes))
+        self._learn(frame, named, labels, weights, len(classes), groups, time)
         self.classes_ = classes
         return self
 
@@ -236,7 +257,7 @@ def _classes(y: pd.Series) -> tuple[Array, Array]:
 class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
     """An ensemble of MLPs that predicts a number for each row, with no tuning. See docs/tables.md."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None) -> Self:
         frame, named = as_frame(X)
         target, weights = _target(y, len(frame)), _weights(sample_weight, len(frame))
         if target.dtype.kind in "mM":
@@ -244,13 +265,14 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         numbers = values.to_numbers(target).to_numpy(np.float64, na_value=np.nan)
         if not (finite := np.isfinite(numbers)).all():
             raise ValueError(f"y is infinite or missing (NaN) in row {np.argmin(finite) + 1}: drop such rows")
+        weights = tame(numbers, weights)
         numbers = np.where(weights > 0, numbers, numbers[weights.argmax()])
         unit = float(np.abs(numbers).max()) or 1.0  # keeps the squares of huge and tiny targets in range
         numbers /= unit
         mean = float(np.average(numbers, weights=weights)) if np.ptp(numbers) else float(numbers[0])
         spread = float(np.average((numbers - mean) ** 2, weights=weights) ** 0.5)
-        self._learn(frame, named, (numbers - mean) / (spread or 1), weights, 0)
-        self._scaling = [unit, mean, spread, float(numbers.min()), float(numbers.max())]
+        self._learn(frame, named, (numbers - mean) / (spread or 1), weights, 0, groups, time)
+        self._scaling = [unit, mean, spread, -1e300, 1e300]
         return self
 
     def predict(self, X: Any) -> Array:
@@ -274,6 +296,7 @@ def load(path: files.FilePath) -> TabularClassifier | TabularRegressor:
         else:
             model = TabularRegressor(random_state=header["random_state"])
             model._scaling = np.asarray_chkfinite(header["scaling"], float).reshape(5).tolist()
+        model.effort = header.get("effort", "default")
         readers = [columns.from_json(fields) for fields in header["columns"]]
         ensemble = Ensemble.unpack(header["ensemble"], arrays)
         blank = Table.join([reader.read(pd.Series([np.nan])) for reader in readers], 1)

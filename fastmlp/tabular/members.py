@@ -53,6 +53,7 @@ class Task:
     weights: Array | None  # of mean 1
     classes: int  # 0 in regression
     encoding: Encoding
+    folds: Array  # each row's
 
     def __post_init__(self) -> None:
         self.width = self.encoding.width(self.table)
