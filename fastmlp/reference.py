@@ -1,19 +1,22 @@
 """The same model in plain NumPy: the oracle for the kernels, and backpropagation in one page."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .backend import Backend, Totals
-from .data.rows import Array, Data, Rows, State, Steps, row_slices
+from .data.rows import Array, Data, Rows, State, Steps, is_csr, row_slices
 from .model import Model
 from .spec.distortion import KNOTS, Distortion, knot_weights
+from .spec.embeddings import Categorical, Embedding, Periodic
+from .spec.layers import EPS, Dense
 from .spec.losses import Loss
-from .spec.network import Spec
+from .spec.network import Spec, part_of
 from .spec.optimizers import Adam
 
-EPS, MOMENTUM, LEAK = 1e-5, 0.1, 0.01
+MOMENTUM = 0.1
+Backward: TypeAlias = Callable[[Array], tuple[State, Array]]
 
 
 def sigmoid(x: Array) -> Array:
@@ -26,12 +29,13 @@ def log_softmax(z: Array) -> Array:
     return z - np.log(np.exp(z).sum(axis=1, keepdims=True))  # type: ignore[no-any-return]
 
 
-def activate(name: str | None, x: Array) -> tuple[Array, Any]:
+def activate(layer: Dense, x: Array) -> tuple[Array, Any]:
     """The activation's value and slope."""
+    name = layer.activation
     if name == "relu":
         return np.maximum(x, 0), x > 0
     if name == "leaky_relu":
-        slope = np.where(x > 0, 1, LEAK).astype(x.dtype)
+        slope = np.where(x > 0, 1, layer.negative_slope).astype(x.dtype)
         return x * slope, slope
     if name == "tanh":
         y = np.tanh(x)
@@ -39,7 +43,61 @@ def activate(name: str | None, x: Array) -> tuple[Array, Any]:
     if name in ("sigmoid", "silu"):
         s = sigmoid(x)
         return (s, s * (1 - s)) if name == "sigmoid" else (x * s, s + x * s * (1 - s))
+    if name == "gelu":
+        from scipy.special import ndtr
+
+        below = ndtr(x)
+        return x * below, below + x * np.exp(-x * x / 2) / (2 * np.pi) ** 0.5
     return x, 1
+
+
+def embed(embedding: Embedding, state: State, x: Array) -> tuple[Array, Backward]:
+    """A column's embedding, and a function from its gradient to those of its parameters and of x."""
+    weight, x = state["weight"], x[:, None]
+    if isinstance(embedding, Periodic):
+        angle = 2 * np.pi * (x * state["frequency"] + state["phase"])
+
+        def backward(grad: Array) -> tuple[State, Array]:
+            turns = grad @ weight * np.cos(angle) * (2 * np.pi)
+            own = {"weight": grad.T @ np.sin(angle), "frequency": x[:, 0] @ turns, "phase": turns.sum(axis=0)}
+            return own, turns @ state["frequency"]
+
+        return np.sin(angle) @ weight.T, backward
+    if isinstance(embedding, Categorical):
+        code = (x == np.arange(embedding.levels)).astype(x.dtype)
+        slope = np.zeros_like(code)
+    else:
+        edges = np.array(embedding.edges, x.dtype)
+        code = np.clip((x - edges[:-1]) / np.diff(edges), 0, 1)
+        slope = ((edges[:-1] <= x) & (x < edges[1:])) / np.diff(edges)
+    return code @ weight, lambda grad: ({"weight": code.T @ grad}, (grad * (slope @ weight)).sum(axis=1))
+
+
+def encode(spec: Spec, state: State, X: Rows) -> tuple[Array, Backward]:
+    """What the first layer sees, and a function from its gradient to those of the embeddings and of X."""
+    raw = (X.toarray() if spec.dense_input and is_csr(X) else X).astype(spec.dtype, copy=False)
+    if not spec.encodes:
+        x = raw if spec.rescale == (1, 0) else raw * spec.rescale[0] + spec.rescale[1]
+        return x, lambda grad: ({}, grad)
+    mean, spread = state.get("input.mean", 0), state.get("input.spread", np.ones(spec.inputs, spec.dtype))
+    scaled = (raw - mean) / spread
+    parts = [  # codes and edges are in the column's own units
+        embed(one, part_of(state, f"embedding{k}"), (scaled if type(one) is Periodic else raw)[:, one.column])
+        for k, one in enumerate(spec.embeddings)
+    ]
+    features = [scaled[:, spec.plain_columns], *(values for values, _ in parts)]
+
+    def backward(grad: Array) -> tuple[State, Array]:
+        plain, *embedded = np.split(grad, np.cumsum([part.shape[1] for part in features[:-1]], dtype=int), 1)
+        grads, grad_raw = State(), np.zeros_like(raw)
+        grad_raw[:, spec.plain_columns] = plain / spread[spec.plain_columns]
+        for k, one in enumerate(spec.embeddings):
+            own, grad_x = parts[k][1](embedded[k])
+            grads |= {f"embedding{k}.{name}": array for name, array in own.items()}
+            grad_raw[:, one.column] += grad_x / spread[one.column] if type(one) is Periodic else grad_x
+        return grads, grad_raw
+
+    return np.hstack(features), backward
 
 
 def loss_and_slope(loss: Loss, z: Array, y: Array, cap: float) -> tuple[Array, Array, Array]:
@@ -96,10 +154,9 @@ class Reference(Backend):
         self, X: Rows, momentum: float | None = None, dropout: bool = False, depth: int | None = None
     ) -> tuple[Array, list[Any]]:
         """The output, and what `backward` needs. A momentum makes BatchNorm use the batch's statistics."""
-        spec, state, tape = self.spec, self.state, []
-        x = X.astype(spec.dtype, copy=False)
-        if spec.rescale != (1, 0):
-            x = (x if isinstance(x, np.ndarray) else x.toarray()) * spec.rescale[0] + spec.rescale[1]
+        spec, state = self.spec, self.state
+        x, encode_backward = encode(spec, state, X)
+        tape: list[Any] = []
         for i, layer in enumerate(spec.layers[:depth]):
             z, normalized, inv_std = x @ state[f"{i}.weight"], None, None
             if layer.batch_norm:
@@ -109,11 +166,14 @@ class Reference(Backend):
                     running_mean[:] = (1 - momentum) * running_mean + momentum * mean
                     running_var[:] = (1 - momentum) * running_var + momentum * var * len(z) / (len(z) - 1)
                 inv_std = 1 / np.sqrt(var + EPS)
-                normalized = (z - mean) * inv_std
-                z = normalized * state[f"{i}.gamma"] + state[f"{i}.beta"]
             else:
                 z += state[f"{i}.bias"]
-            output, slope = activate(layer.activation, z)
+            if layer.layer_norm:
+                mean, inv_std = z.mean(axis=1, keepdims=True), 1 / np.sqrt(z.var(axis=1, keepdims=True) + EPS)
+            if inv_std is not None:
+                normalized = (z - mean) * inv_std
+                z = normalized * state[f"{i}.gamma"] + state[f"{i}.beta"]
+            output, slope = activate(layer, z)
             if dropout and layer.dropout:
                 draws = uniform(spec.seed, self.steps_taken * len(spec.layers) + i + 1, z.size).astype(
                     z.dtype
@@ -121,25 +181,38 @@ class Reference(Backend):
                 kept = (draws.reshape(z.shape) >= layer.dropout) / z.dtype.type(1 - layer.dropout)
                 output, slope = output * kept, slope * kept
             tape.append((x, normalized, inv_std, slope))
-            x = output
-        return x, tape
+            x = output + tape[-layer.skip][0] if layer.skip else output
+        return x, [encode_backward, *tape]
 
     def backward(self, tape: list[Any], grad: Array, batch_statistics: bool, to_input: bool = False) -> State:
         """Each parameter's gradient, from `grad`, the gradient of the output."""
-        grads = {}
+        (encode_backward, *tape), grads = tape, {}
+        skipped: list[Any] = [0] * len(tape)  # the gradient that skips carry to each layer's input
         for i, (x, normalized, inv_std, slope) in reversed(list(enumerate(tape))):
+            layer = self.spec.layers[i]
+            if layer.skip:
+                skipped[i + 1 - layer.skip] += grad
             grad = grad * slope
-            if normalized is None:
+            if normalized is not None:
+                grads[f"{i}.beta"], grads[f"{i}.gamma"] = grad.sum(axis=0), (grad * normalized).sum(axis=0)
+            if layer.layer_norm:  # each unit also moved its row's mean and variance
+                grad = grad * self.state[f"{i}.gamma"]
+                tilt = (grad * normalized).mean(axis=1, keepdims=True)
+                grad = (grad - grad.mean(axis=1, keepdims=True) - normalized * tilt) * inv_std
+            if not layer.batch_norm:
                 grads[f"{i}.bias"] = grad.sum(axis=0)
             else:
-                grads[f"{i}.beta"], grads[f"{i}.gamma"] = grad.sum(axis=0), (grad * normalized).sum(axis=0)
                 if batch_statistics:  # each row also moved the mean and the variance
                     grad = grad - (grads[f"{i}.beta"] + normalized * grads[f"{i}.gamma"]) / len(grad)
                 grad = grad * (self.state[f"{i}.gamma"] * inv_std)
             grads[f"{i}.weight"] = x.T @ grad
-            if i or to_input:
-                grad = grad @ self.state[f"{i}.weight"].T
-        return {"input": grad} if to_input else grads
+            if not (i or to_input or self.spec.embeddings):
+                return grads
+            grad = grad @ self.state[f"{i}.weight"].T
+            if np.ndim(skipped[i]):
+                grad += skipped[i]
+        embedded, grad = encode_backward(grad)
+        return {"input": grad} if to_input else grads | embedded
 
     def update(self, grads: State, factor: float, l2: float) -> None:
         optimizer = self.spec.optimizer
@@ -174,7 +247,10 @@ class Reference(Backend):
         index = data.index(rows)
         output, tape = self.forward(data.X[index], **mode)
         assert data.y is not None
-        losses, hits, grad = loss_and_slope(self.spec.loss, output, data.y[index], self.conventions.loss_cap)
+        y = data.y[index]
+        if self.spec.scales_targets:
+            y = (y - self.state["target.mean"]) / self.state["target.spread"]
+        losses, hits, grad = loss_and_slope(self.spec.loss, output, y, self.conventions.loss_cap)
         weights = np.ones(len(grad), grad.dtype) if data.weights is None else data.weights[index]
         return float(losses @ weights), float(hits @ weights), grad * weights[:, None], tape
 
@@ -208,6 +284,8 @@ class Reference(Backend):
 
     def input_gradients(self, data: Data, linear: bool) -> Array:
         grad, tape = (data.y, self.forward(data.X)[1]) if linear else self._loss(data, slice(None))[2:]
+        if linear and self.spec.scales_targets:
+            grad = grad * self.state["target.spread"]
         return self.backward(tape, np.asarray(grad), batch_statistics=False, to_input=True)["input"]
 
     def batch_statistics(self, data: Data) -> State:
@@ -219,7 +297,12 @@ class Reference(Backend):
         if not self.is_finite(X):
             return None
         slices = row_slices(X.shape[0], max(self.spec.widths))
-        return np.concatenate([LINKS[link](self.forward(X[rows], depth=depth)[0]) for rows in slices])
+        result: Array = np.concatenate(
+            [LINKS[link](self.forward(X[rows], depth=depth)[0]) for rows in slices]
+        )
+        if self.spec.scales_targets and depth == len(self.spec.layers):
+            result = result * self.state["target.spread"] + self.state["target.mean"]
+        return result
 
     def distort(self, data: Data, distortion: Distortion, seed: int) -> Array:
         from scipy.ndimage import map_coordinates

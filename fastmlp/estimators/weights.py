@@ -10,8 +10,9 @@ import numpy as np
 from ..data import checks
 from ..data.rows import Array, State
 from ..engine import Engine
-from ..exchange.network import Layer
+from ..exchange.network import folded
 from ..model import MLP
+from ..spec.network import part_of
 
 COEFS, INTERCEPTS = range(2)
 Build = Callable[[Sequence[int], Any, int], MLP]  # from widths, a type and a seed
@@ -20,10 +21,7 @@ Build = Callable[[Sequence[int], Any, int], MLP]  # from widths, a type and a se
 def _folded(model: MLP) -> list[tuple[Array, ...]]:
     """Read-only weights and biases that predict as the network with its BatchNorm does."""
     state = model.state_dict()
-    pairs = [
-        Layer({name: state[f"{i}.{name}"] for name in layer.shapes(0)}).folded()
-        for i, layer in enumerate(model.layers)
-    ]
+    pairs = [folded(part_of(state, i)) for i in range(len(model.layers))]
     for array in itertools.chain(*pairs):
         array.flags.writeable = False
     return list(zip(*pairs, strict=True))

@@ -1,55 +1,37 @@
-"""A trained network as plain float64 arrays, and the algebra that moves affine maps between its layers."""
+"""A trained network as its description and plain float64 arrays."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ..data.rows import Array, State
-from ..reference import EPS
-from ..spec.losses import Loss
+from ..spec.layers import EPS
+from ..spec.network import Spec
 
 
-@dataclass
-class Layer:
-    state: State  # one layer's part of `state_dict`, without the layer's number
-    activation: str | None = None
-    dropout: float = 0.0
+class Step(NamedTuple):
+    """x = operation(x, values), with a value for each column.
 
-    @property
-    def batch_norm(self) -> bool:
-        return "gamma" in self.state
+    Scaling stays a step of its own: folded into float32 weights, a large mean would cancel the data.
+    """
 
-    @property
-    def units(self) -> int:
-        return int(self.state["weight"].shape[1])
-
-    def absorb(self, scale: Array | float, shift: Array | float) -> None:
-        """Compute from x what the layer has so far computed from x * scale + shift."""
-        weight = self.state["weight"]
-        offset = np.broadcast_to(shift, len(weight)) @ weight
-        self.state["weight"] = weight * np.reshape(scale, (-1, 1))
-        if self.batch_norm:
-            self.state["running_mean"] = self.state["running_mean"] - offset
-        else:
-            self.state["bias"] = self.state["bias"] + offset
-
-    def folded(self) -> tuple[Array, Array]:
-        """The weight and bias of one matmul that includes BatchNorm, as it acts in prediction."""
-        if not self.batch_norm:
-            return self.state["weight"], self.state["bias"]
-        scale, shift = affine_of(self.state)
-        return self.state["weight"] * scale, shift
+    operation: str  # "add", "sub", "mul" or "truediv", as in the module `operator`
+    values: Array
 
 
 @dataclass
 class Network:
-    layers: list[Layer]
-    loss: Loss
-    dtype: str
+    spec: Spec
+    state: State
+    scaling: list[Step]  # of the inputs: a pipeline's scalers, `rescale` or `standardize`
+    unscaling: list[Step] = field(default_factory=list)  # of the outputs
     names: dict[str, list[object]] = field(default_factory=dict)  # "classes" and "feature_names", if known
 
 
-def affine_of(norm: State) -> tuple[Array, Array]:
-    """BatchNorm in prediction as z * scale + shift."""
-    scale = norm["gamma"] / np.sqrt(norm["running_var"] + EPS)
-    return scale, norm["beta"] - norm["running_mean"] * scale
+def folded(layer: State) -> tuple[Array, Array]:
+    """The weight and bias of one matmul that includes any BatchNorm, as it acts in prediction."""
+    if "running_var" not in layer:
+        return layer["weight"], layer["bias"]
+    scale = layer["gamma"] / np.sqrt(layer["running_var"] + EPS)
+    return layer["weight"] * scale, layer["beta"] - layer["running_mean"] * scale

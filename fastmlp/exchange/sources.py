@@ -1,15 +1,16 @@
 """What can be exported: a model, a fastmlp or scikit-learn estimator, or a pipeline that scales for one."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 import fastmlp
 
-from ..data.rows import Array
 from ..model import Model
 from ..spec.losses import Loss
-from .network import Layer, Network
+from ..spec.network import Spec
+from .network import Network, Step
 
 _ADVICE = {
     "BaseSearchCV": "export its `best_estimator_`",
@@ -39,8 +40,7 @@ def network_of(source: Any) -> Network:
         return _read(source)
     *scalers, final = _steps(source)
     network = _read(_estimator(final).to_model())
-    for scaler in reversed(scalers):
-        network.layers[0].absorb(*_affine(scaler))
+    network.scaling[:0] = [step for scaler in scalers for step in _scaling(scaler)]
     first = scalers[0] if scalers else final
     for name, owner, attribute in (
         ("classes", final, "classes_"),
@@ -48,13 +48,18 @@ def network_of(source: Any) -> Network:
     ):
         if hasattr(owner, attribute):
             network.names[name] = np.asarray(getattr(owner, attribute)).tolist()
-    last = network.layers[-1]
-    if network.loss.name == "binary_cross_entropy" and last.units == 1:
-        # softmax(0, z) = (1 - sigmoid(z), sigmoid(z)), the two columns of predict_proba.
-        weight, bias = last.folded()
-        last.state = {"weight": np.pad(weight, ((0, 0), (1, 0))), "bias": np.pad(bias, (1, 0))}
-        network.loss = Loss("cross_entropy")
+    if network.spec.loss.name == "binary_cross_entropy" and network.spec.outputs == 1:
+        _add_first_class(network)
     return network
+
+
+def _add_first_class(network: Network) -> None:
+    """softmax(0, z) = (1 - sigmoid(z), sigmoid(z)), the two columns of an estimator's predict_proba."""
+    *hidden, last = network.spec.layers
+    layers = (*hidden, dataclasses.replace(last, units=2))
+    network.spec = dataclasses.replace(network.spec, layers=layers, loss=Loss("cross_entropy"))
+    for name in (f"{len(hidden)}.weight", f"{len(hidden)}.bias"):
+        network.state[name] = np.insert(network.state[name], 0, 0.0, axis=-1)
 
 
 def _steps(source: Any) -> list[Any]:
@@ -66,8 +71,8 @@ def _steps(source: Any) -> list[Any]:
     return [one for _, step in source.steps if step not in (None, "passthrough") for one in _steps(step)]
 
 
-def _affine(scaler: Any) -> tuple[Array | float, Array | float]:
-    """A fitted scaler as x * scale + shift."""
+def _scaling(scaler: Any) -> list[Step]:
+    """A fitted scaler's own operations in its own order, so that they round as it does."""
     from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
     from sklearn.utils.validation import check_is_fitted
 
@@ -76,15 +81,15 @@ def _affine(scaler: Any) -> tuple[Array | float, Array | float]:
         scaler, "clip", False
     ):
         raise TypeError(
-            f"cannot export a Pipeline with a {kind.__name__}: only scalers that do not clip fold into the "
-            "weights. Export `pipeline[-1]` and feed it `pipeline[:-1].transform(X)`"
+            f"cannot export a Pipeline with a {kind.__name__}: only scalers that do not clip can be "
+            "exported. Export `pipeline[-1]` and feed it `pipeline[:-1].transform(X)`"
         )
     check_is_fitted(scaler)
     if kind is MinMaxScaler:
-        return scaler.scale_, scaler.min_
-    scale = 1.0 if scaler.scale_ is None else 1 / scaler.scale_.astype(np.float64)
+        return [Step("mul", scaler.scale_), Step("add", scaler.min_)]
     centre = scaler.mean_ if getattr(scaler, "with_mean", False) else getattr(scaler, "center_", None)
-    return scale, 0.0 if centre is None else -centre * scale
+    steps = {"sub": centre, "truediv": scaler.scale_}
+    return [Step(name, values) for name, values in steps.items() if values is not None]
 
 
 def _estimator(source: Any) -> Any:
@@ -98,17 +103,23 @@ def _estimator(source: Any) -> Any:
     raise TypeError(f"cannot export a {ancestors[0]}: {advice}")
 
 
+def _rescaling(spec: Spec) -> list[Step]:
+    """x * scale + shift, centred first: the kernels round it once, and two roundings could cancel x."""
+    scale, shift = np.array(spec.rescale, spec.dtype).tolist()
+    representable = abs(shift) < abs(scale) * float(np.finfo(spec.dtype).max)
+    centre = np.array(-shift / scale if representable else 0, spec.dtype).item()
+    steps = [("sub", centre, 0), ("mul", scale, 1), ("add", centre * scale + shift, 0)]
+    return [Step(name, np.full(spec.inputs, value)) for name, value, neutral in steps if value != neutral]
+
+
 def _read(model: Model) -> Network:
-    state, spec = model.state_dict(), model.backend.spec
-    layers = [
-        Layer(
-            {name: state[f"{i}.{name}"].astype(np.float64) for name in dense.shapes(spec.widths[i])},
-            dense.activation,
-            dense.dropout,
-        )
-        for i, dense in enumerate(spec.layers)
-    ]
-    layers[0].absorb(*spec.rescale)
+    spec = model.backend.spec
+    state = {name: array.astype(np.float64) for name, array in model.state_dict().items()}
+    network = Network(spec, state, _rescaling(spec))
+    if spec.standardize:
+        network.scaling = [Step("sub", state["input.mean"]), Step("truediv", state["input.spread"])]
+    if spec.scales_targets:
+        network.unscaling = [Step("mul", state["target.spread"]), Step("add", state["target.mean"])]
     names = {"classes": model.metadata.get("classes"), "feature_names": model.feature_names}
-    known = {name: list(values) for name, values in names.items() if isinstance(values, list)}
-    return Network(layers, spec.loss, spec.dtype, known)
+    network.names = {name: list(values) for name, values in names.items() if isinstance(values, list)}
+    return network

@@ -1,175 +1,103 @@
-"""A `torch.nn.Sequential` as a model that predicts what it does in eval mode."""
+"""A `torch.nn.Module` as a model that predicts what it does in eval mode."""
 
-import warnings
-from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.rows import Array, State
+from ..data.rows import State
 from ..model import MLP
 from ..optional import require
-from ..reference import EPS, LEAK
-from ..spec.layers import Dense
 from ..spec.losses import Loss
-from ..spec.network import from_json, require_memory
-from .network import Layer, affine_of
-from .torch_export import MODULES
+from ..spec.network import SCALE_FREE_LOSSES, from_json
 
-_ACTIVATIONS = {module: name for name, module in MODULES.items()}
-_LINKS = ("Softmax", "LogSoftmax")
-_SUPPORTED = ("Linear", "BatchNorm1d", *_ACTIVATIONS, "Dropout", "Flatten", "Identity", *_LINKS)
+if TYPE_CHECKING:
+    from .torch_chain import Link
+    from .torch_layers import Builder
+
+MILD_SHIFT = 8  # `rescale` may hold a shift up to this size, whose rounding is like that of a scaled value
 
 
 def from_torch(sequential: Any, loss: str | Loss | None = None, **options: Any) -> MLP:
-    """An `MLP` with a copy of the weights. `options` are `MLP`'s, such as `optimizer` and `threads`.
+    """An `MLP` with a copy of the weights of a `Sequential`, or of a module whose `forward` is such a chain.
 
-    Without `loss`, a last Sigmoid means binary cross-entropy, one output squared error, and several
-    outputs cross-entropy. A network from `to_torch` keeps its loss.
+    `loss` may be left out where the network shows it: by a last Softmax or Sigmoid, by having one
+    output (squared error), or by coming from `to_torch`. `options` are `MLP`'s, such as `optimizer`.
     """
     torch = require("torch", "torch")
+    from .torch_chain import chain_of
+    from .torch_layers import Builder
+
     if not isinstance(sequential, torch.nn.Module):
-        raise TypeError(f"from_torch takes a torch.nn.Sequential, not {type(sequential).__name__}")
-    modules = list(_leaves(torch.nn, sequential, ""))
-    linears = [module for _, module in modules if _kind(module) == "Linear"]
+        raise TypeError(f"from_torch takes a torch.nn.Module, not {type(sequential).__name__}")
+    origin = getattr(sequential, "fastmlp_origin", {})
+    embeddings = from_json(origin.get("embeddings", []))
+    chain = chain_of(sequential[1:] if embeddings else sequential)
+    linears = [link.content for link in chain if link.kind == "Linear"]
     if not linears:
         raise ValueError("the network has no Linear module")
-    loss, modules = _settle_loss(sequential, loss, modules, linears[-1].out_features)
-    builder = _Builder(linears[0].in_features)
-    for place, module in modules:
-        builder.add(place, module)
-    builder.flush()
-    layers = builder.layers
-    model = MLP(
-        linears[0].in_features,
-        [Dense(one.units, one.activation, batch_norm=one.batch_norm, dropout=one.dropout) for one in layers],
-        loss,
-        **{"dtype": "float64" if linears[0].weight.dtype == torch.float64 else "float32", **options},
-    )
-    model.load_state_dict(
-        {f"{i}.{name}": array for i, layer in enumerate(layers) for name, array in layer.state.items()}
-    )
+    known = from_json(origin["loss"]) if origin and origin["modules"] == len(sequential) else None
+    loss, chain = _settle_loss(loss, known, chain, linears[-1].out_features)
+    dtype = options.pop("dtype", "float64" if linears[0].weight.dtype == torch.float64 else "float32")
+    builder = Builder(linears[0].in_features, dtype, scales_input=not embeddings)
+    for link in chain:
+        builder.add(link)
+    state = _take_encoder(sequential[0], builder, embeddings) if embeddings else {}
+    settings, scaling = _take_scaling(builder, loss, embeddings)
+    if loss is None:
+        raise TypeError(
+            f"from_torch needs loss=, because {builder.width} outputs could be a classifier's logits "
+            '(loss="cross_entropy") or a regression (loss="squared_error")'
+        )
+    model = MLP(len(builder.mean), builder.layers, loss, dtype=dtype, **settings, **options)
+    for i, layer in enumerate(builder.states):
+        state |= {f"{i}.{name}": array for name, array in layer.items()}
+    model.load_state_dict(state | scaling)
     return model
 
 
-def _kind(module: Any) -> str:
-    return type(module).__name__
-
-
-def _refuse(place: str, module: Any, reason: str) -> ValueError:
-    return ValueError(f"cannot convert {_kind(module)}{place and f' at {place}'}: {reason}")
-
-
-def _leaves(nn: Any, module: Any, place: str) -> Iterator[tuple[str, Any]]:
-    """The modules that do something to rows of numbers, in order, each with its index such as [1][0]."""
-    if module._forward_hooks or module._forward_pre_hooks:
-        raise _refuse(place, module, "it has forward hooks (pruning and weight_norm add them): remove them")
-    if type(module).forward is nn.Sequential.forward:
-        for index, child in enumerate(module):
-            yield from _leaves(nn, child, f"{place}[{index}]")
-    elif _kind(module) not in _SUPPORTED or type(module) is not getattr(nn, _kind(module)):
-        raise _refuse(place, module, f"fastmlp takes a Sequential of {', '.join(_SUPPORTED)}")
-    elif _kind(module) == "Flatten" and (module.start_dim, module.end_dim) != (1, -1):
-        raise _refuse(place, module, "only start_dim=1 with end_dim=-1 keeps one row a sample")
-    elif _kind(module) not in ("Flatten", "Identity"):
-        yield place, module
-
-
 def _settle_loss(
-    sequential: Any, loss: str | Loss | None, modules: list[tuple[str, Any]], outputs: int
-) -> tuple[str | Loss, list[tuple[str, Any]]]:
-    """The loss, and the modules without a last one that the loss itself applies."""
-    (place, last), name = modules[-1], loss.name if isinstance(loss, Loss) else loss
-    if _kind(last) in _LINKS:
-        if last.dim not in (None, 1, -1) or name not in (None, "cross_entropy"):
-            raise _refuse(place, last, 'it needs dim=1 and the loss "cross_entropy"')
-        return loss or "cross_entropy", modules[:-1]
-    origin = getattr(sequential, "fastmlp_origin", {})
-    if loss is None and origin.get("modules") == len(modules):
-        return from_json(origin["loss"]), modules
-    if _kind(last) == "Sigmoid" and name in (None, "binary_cross_entropy"):
-        return loss or "binary_cross_entropy", modules[:-1]
-    return loss or ("squared_error" if outputs == 1 else "cross_entropy"), modules
+    loss: Any, known: Loss | None, chain: "list[Link]", outputs: int
+) -> tuple[Any, "list[Link]"]:
+    """The loss if it can be known, and the chain without a last module that the loss itself applies."""
+    from .torch_chain import LAST_MODULES
+
+    last = next(link for link in reversed(chain) if link.kind != "reshape")
+    rest, name = [link for link in chain if link is not last], getattr(loss, "name", loss)
+    if last.kind in LAST_MODULES:
+        if last.content.dim not in (None, 1, -1) or name not in (None, "cross_entropy"):
+            raise last.refusal('it needs dim=1 and the loss "cross_entropy"')
+        return loss or "cross_entropy", rest
+    if loss is None and known is not None:
+        return known, chain
+    if last.kind == "Sigmoid" and name in (None, "binary_cross_entropy"):
+        return loss or "binary_cross_entropy", rest
+    return loss or ("squared_error" if outputs == 1 else None), chain
 
 
-def _array(tensor: Any, default: float, size: int) -> Array:
-    return np.full(size, default) if tensor is None else np.array(tensor.detach().cpu().double().numpy())
+def _take_encoder(encoder: Any, builder: "Builder", embeddings: tuple[Any, ...]) -> State:
+    """The embeddings' state, from the first module that `to_torch` made. Its scaling goes to `builder`."""
+    from .torch_chain import as_array
+
+    arrays = {name: as_array(tensor) for name, tensor in encoder.state_dict().items()}
+    inputs = len({*arrays["plain"].tolist(), *(embedding.column for embedding in embeddings)})
+    builder.mean = arrays.get("input.sub0", np.zeros(inputs))
+    builder.spread = arrays.get("input.truediv1", np.ones(inputs))
+    return {name: as_array(tensor) for name, tensor in encoder.named_parameters()}
 
 
-class _Builder:
-    """Gathers modules into layers of matmul -> BatchNorm -> activation -> dropout."""
-
-    def __init__(self, width: int) -> None:
-        self.width = width
-        self.layers: list[Layer] = []
-        self.waiting: State | None = None  # a BatchNorm that follows no Linear, and so joins the next one
-
-    def add(self, place: str, module: Any) -> None:
-        kind = _kind(module)
-        width = getattr(module, "in_features", getattr(module, "num_features", self.width))
-        if width != self.width:
-            raise _refuse(place, module, f"it takes {width} features where there are {self.width}")
-        if kind == "Linear":
-            self._linear(module)
-        elif kind == "BatchNorm1d":
-            if module.running_mean is None:
-                raise _refuse(place, module, "with track_running_stats=False a row depends on its batch")
-            self._batch_norm(module)
-        elif kind == "Dropout":
-            self._dropout(place, module)
-        elif kind in _LINKS:
-            raise _refuse(place, module, "it can only be the last module")
-        elif kind == "LeakyReLU" and module.negative_slope not in (0, LEAK):
-            raise _refuse(place, module, f"negative_slope is {module.negative_slope}, and must be {LEAK}")
-        else:
-            self.flush()
-            if not self._open():
-                self._pass_through({"bias": np.zeros(self.width)})
-            flat = getattr(module, "negative_slope", None) == 0
-            self.layers[-1].activation = "relu" if flat else _ACTIVATIONS[kind]
-
-    def flush(self) -> None:
-        """Give a waiting BatchNorm a layer of its own."""
-        if self.waiting is not None:
-            self._pass_through(self.waiting)
-            self.waiting = None
-
-    def _open(self) -> bool:
-        return bool(self.layers) and self.layers[-1].activation is None
-
-    def _pass_through(self, vectors: State) -> None:
-        require_memory(8 * self.width**2, f"an identity layer of {self.width:,} units")
-        self.layers.append(Layer({"weight": np.eye(self.width), **vectors}))
-
-    def _linear(self, module: Any) -> None:
-        self.width = module.out_features
-        layer = Layer({"weight": _array(module.weight, 0, 0).T, "bias": _array(module.bias, 0.0, self.width)})
-        if self.waiting is not None:
-            layer.absorb(*affine_of(self.waiting))
-            self.waiting = None
-        self.layers.append(layer)
-
-    def _batch_norm(self, module: Any) -> None:
-        mean, variance = (_array(tensor, 0, 0) for tensor in (module.running_mean, module.running_var))
-        gamma = _array(module.weight, 1.0, self.width) * np.sqrt((variance + EPS) / (variance + module.eps))
-        beta = _array(module.bias, 0.0, self.width)
-        norm = {"gamma": gamma, "beta": beta, "running_mean": mean, "running_var": variance}
-        self.flush()
-        if self._open() and not self.layers[-1].batch_norm:
-            state = self.layers[-1].state
-            state |= norm | {"running_mean": mean - state.pop("bias")}
-        else:
-            self.waiting = norm
-
-    def _dropout(self, place: str, module: Any) -> None:
-        if module.p == 1:
-            raise _refuse(place, module, "p must be below 1")
-        if self.layers:
-            before = self.layers[-1].dropout
-            self.layers[-1].dropout = before + module.p - before * module.p
-        elif module.p:
-            warnings.warn(
-                f"the Dropout on the inputs, at {place}, is left out: predictions are the same, "
-                "but further training will not drop inputs",
-                stacklevel=4,
-            )
+def _take_scaling(builder: "Builder", loss: Any, embeddings: tuple[Any, ...]) -> tuple[dict[str, Any], State]:
+    """Finish the layers. Gives the arguments of `MLP`, and the state, that scale as the network does."""
+    mean, spread, settings = builder.mean, builder.spread, {"embeddings": embeddings} if embeddings else {}
+    same = np.ptp(mean) == np.ptp(spread) == 0 and abs(mean[0]) <= MILD_SHIFT * abs(spread[0])
+    neutral = not mean.any() and (spread == 1).all()
+    if neutral or (same and not embeddings and builder.waiting is None):
+        builder.flush()
+        return settings if neutral else {"rescale": (1 / spread[0], 0 - mean[0] / spread[0])}, {}
+    state = {"input.learned": np.ones(1), "input.mean": mean, "input.spread": spread}
+    if getattr(loss, "name", loss) in SCALE_FREE_LOSSES:
+        scale, shift = np.ones(builder.width), np.zeros(builder.width)
+        if builder.waiting is not None and (builder.waiting[0] > 0).all():
+            (scale, shift), builder.waiting = builder.waiting, None
+        state |= {"target.mean": shift, "target.spread": scale}
+    builder.flush()
+    return {**settings, "standardize": True}, state

@@ -11,6 +11,8 @@ from ..kernels.layout import ACTIVATIONS
 from . import options
 
 MAX_UNITS = 2**24  # a column number must be exact in float32
+EPS = 1e-5  # of BatchNorm and LayerNorm
+LEAK = 0.01
 INITS = ("auto", "he", "glorot", "torch")
 
 
@@ -34,17 +36,21 @@ class Normal(_Spread):
 
 @dataclass(frozen=True)
 class Dense:
-    """matmul -> BatchNorm -> activation -> dropout. With BatchNorm there is no bias.
+    """matmul -> BatchNorm or LayerNorm -> activation -> dropout -> skip. With BatchNorm there is no bias.
 
+    `skip=n` adds the input of the last `n` layers, this one included. `negative_slope` is "leaky_relu"'s.
     `init` is "he", "glorot", "torch" (the default of `torch.nn.Linear`), a `Uniform` or a `Normal`.
-    "auto" is He before ReLU and its relatives without BatchNorm, and Glorot otherwise.
+    "auto" is He before ReLU and its relatives in a layer without a norm or a skip, and Glorot otherwise.
     """
 
     units: int
     activation: str | None = None
     _: KW_ONLY
     batch_norm: bool = False
+    layer_norm: bool = False
     dropout: float = 0.0
+    skip: int = 0
+    negative_slope: float = LEAK
     init: str | Uniform | Normal = "auto"
 
     def __post_init__(self) -> None:
@@ -55,17 +61,31 @@ class Dense:
             self,
             units=options.whole("units", self.units),
             batch_norm=options.flag("batch_norm", self.batch_norm),
+            layer_norm=options.flag("layer_norm", self.layer_norm),
             dropout=options.real("dropout", self.dropout, 0, 1),
+            skip=options.whole("skip", self.skip, 0),
+            negative_slope=options.real("negative_slope", self.negative_slope, -1e30, 1e30),
         )
+        if self.batch_norm and self.layer_norm:
+            raise ValueError("a layer takes batch_norm or layer_norm, not both")
+        if self.negative_slope != LEAK and self.activation != "leaky_relu":
+            raise ValueError(f"negative_slope does not apply to the activation {self.activation!r}")
+
+    @property
+    def vectors(self) -> tuple[str, ...]:
+        """The names of the arrays that have a value for each unit."""
+        if self.batch_norm:
+            return "gamma", "beta", "running_mean", "running_var"
+        return ("bias", "gamma", "beta") if self.layer_norm else ("bias",)
 
     def shapes(self, inputs: int) -> dict[str, tuple[int, ...]]:
-        vectors = ("gamma", "beta", "running_mean", "running_var") if self.batch_norm else ("bias",)
-        return {"weight": (inputs, self.units), **dict.fromkeys(vectors, (self.units,))}
+        return {"weight": (inputs, self.units), **dict.fromkeys(self.vectors, (self.units,))}
 
     def _spread(self, inputs: int) -> Uniform | Normal:
         if not isinstance(self.init, str):
             return self.init
-        rectified = self.activation in ("relu", "leaky_relu", "silu") and not self.batch_norm
+        bare = not (self.batch_norm or self.layer_norm or self.skip)
+        rectified = bare and self.activation in ("relu", "leaky_relu", "silu", "gelu")
         if self.init == "torch":
             return Uniform(inputs**-0.5, inputs**-0.5)
         if self.init == "he" or (self.init == "auto" and rectified):
@@ -86,8 +106,8 @@ class Dense:
             values *= scale
             return values
 
-        weight = draw((inputs, self.units), spread.scale)
-        if not self.batch_norm:
-            return {"weight": weight, "bias": draw((self.units,), spread.bias) + 0.0}
-        ones, zeros = np.ones(self.units), np.zeros(self.units)
-        return {"weight": weight, "gamma": ones, "beta": zeros, "running_mean": zeros, "running_var": ones}
+        state = {"weight": draw((inputs, self.units), spread.scale)}
+        for name in self.vectors:
+            neutral = np.full(self.units, float(name in ("gamma", "running_var")))
+            state[name] = draw((self.units,), spread.bias) + 0.0 if name == "bias" else neutral
+        return state

@@ -4,19 +4,23 @@ import contextlib
 import dataclasses
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import options
+from .embeddings import Categorical, Embedding, Periodic, PiecewiseLinear, check_embeddings
 from .layers import MAX_UNITS, Dense, Normal, Uniform
 from .losses import Loss
 from .optimizers import SGD, Adam, Optimizer
 
 MAX_LAYERS = 1000
+SCALE_FREE_LOSSES = ("squared_error", "absolute_error", "huber", "quantile")  # targets may be standardised
 # A container's limit under cgroups 2 and 1. Inside one, psutil still reports the host's memory.
 MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -47,6 +51,8 @@ class Spec:
     dtype: str
     seed: int
     rescale: tuple[float, float] = (1.0, 0.0)  # the network sees x * rescale[0] + rescale[1]
+    embeddings: tuple[Embedding, ...] = ()
+    standardize: bool = False
 
     def __post_init__(self) -> None:
         layers = self.layers
@@ -64,7 +70,12 @@ class Spec:
             dtype=options.one_of("dtype", np.dtype(self.dtype).name, ("float32", "float64")),
             seed=options.whole("seed", self.seed, 0, 2**64 - 1),
             rescale=tuple(options.real("rescale", value, -1e30, 1e30) for value in self.rescale),
+            standardize=options.flag("standardize", self.standardize),
         )
+        options.settle(self, embeddings=check_embeddings(self.embeddings, self.inputs, self.dtype))
+        if self.rescale != (1, 0) and (self.embeddings or self.standardize):
+            raise ValueError("rescale cannot be combined with standardize=True or with embeddings")
+        self._check_skips()
         if self.loss.name == "cross_entropy" and self.outputs < 2:
             raise ValueError(
                 "cross_entropy needs an output for each class; use binary_cross_entropy with one output"
@@ -72,11 +83,21 @@ class Spec:
         if isinstance(self.loss.quantile, tuple) and len(self.loss.quantile) != self.outputs:
             raise ValueError(f"{len(self.loss.quantile)} quantiles were given for {self.outputs} outputs")
 
+    def _check_skips(self) -> None:
+        for i, layer in enumerate(self.layers):
+            if layer.skip > i + 1:
+                raise ValueError(f"layer {i} has skip={layer.skip}, which reaches back past the first layer")
+            if layer.skip and (added := self.widths[i + 1 - layer.skip]) != layer.units:
+                raise ValueError(
+                    f"layer {i} has {layer.units} units, and skip={layer.skip} adds {added} values to them"
+                )
+
     def require_room(self) -> None:
         """Refuse a network that memory, or the kernels' column numbers, cannot hold."""
         padded = [width + 16 for width in self.widths]
         copies = 2 + self.optimizer.moments  # one is the copy that a diverged epoch falls back to
-        values = copies * sum(map(math.prod, itertools.pairwise(padded)))
+        embedded = sum(math.prod(one.shapes()["weight"]) for one in self.embeddings)
+        values = copies * (sum(map(math.prod, itertools.pairwise(padded))) + embedded)
         require_memory(
             values * np.dtype(self.dtype).itemsize, f"a network of {self.parameter_count:,} parameters"
         )
@@ -84,8 +105,35 @@ class Spec:
         options.whole("units", max(self.widths[1:]), 1, MAX_UNITS)
 
     @cached_property
+    def coded_columns(self) -> list[int]:
+        """The columns that reach the first layer through their embedding alone."""
+        return [one.column for one in self.embeddings if isinstance(one, Categorical)]
+
+    @cached_property
+    def plain_columns(self) -> NDArray[np.int64]:
+        """The other columns. The first layer sees these, and then each embedding."""
+        return np.delete(np.arange(self.inputs, dtype=np.int64), self.coded_columns)
+
+    @cached_property
     def widths(self) -> tuple[int, ...]:
-        return self.inputs, *(layer.units for layer in self.layers)
+        """What each layer takes, and then the outputs."""
+        features = self.inputs - len(self.coded_columns) + sum(one.units for one in self.embeddings)
+        return features, *(layer.units for layer in self.layers)
+
+    @cached_property
+    def encodes(self) -> bool:
+        """Whether the first layer's input is worked out column by column."""
+        return bool(self.standardize or self.embeddings)
+
+    @cached_property
+    def dense_input(self) -> bool:
+        """Whether sparse rows must be made dense, because their zeros count."""
+        skips_input = any(layer.skip == i + 1 for i, layer in enumerate(self.layers))
+        return self.rescale != (1, 0) or self.encodes or skips_input
+
+    @cached_property
+    def scales_targets(self) -> bool:
+        return self.standardize and self.loss.name in SCALE_FREE_LOSSES
 
     @cached_property
     def outputs(self) -> int:
@@ -96,24 +144,51 @@ class Spec:
         return any(layer.batch_norm for layer in self.layers)
 
     @cached_property
+    def scaling_shapes(self) -> dict[str, tuple[int, ...]]:
+        """What `standardize` learns. "input.learned" is 0 until it has."""
+        sizes = {"input.learned": 1, "input.mean": self.inputs, "input.spread": self.inputs}
+        if self.scales_targets:
+            sizes |= {"target.mean": self.outputs, "target.spread": self.outputs}
+        return {name: (size,) for name, size in sizes.items() if self.standardize}
+
+    @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each array of the state."""
-        return {
-            f"{i}.{name}": shape
-            for i, layer in enumerate(self.layers)
-            for name, shape in layer.shapes(self.widths[i]).items()
-        }
+        parts = {str(i): layer.shapes(self.widths[i]) for i, layer in enumerate(self.layers)}
+        parts |= {f"embedding{k}": one.shapes() for k, one in enumerate(self.embeddings)}
+        own = {f"{part}.{name}": shape for part, shapes in parts.items() for name, shape in shapes.items()}
+        return own | self.scaling_shapes
+
+    def initial_state(self, rng: np.random.Generator) -> Iterator[dict[str, NDArray[Any]]]:
+        """The first state, a part at a time."""
+        for i, layer in enumerate(self.layers):
+            yield {f"{i}.{name}": array for name, array in layer.initial_state(self.widths[i], rng).items()}
+        for k, embedding in enumerate(self.embeddings):
+            yield {f"embedding{k}.{name}": array for name, array in embedding.initial_state(rng).items()}
+        yield {name: np.full(shape, float("spread" in name)) for name, shape in self.scaling_shapes.items()}
 
     @cached_property
     def parameter_names(self) -> tuple[str, ...]:
-        return tuple(name for name in self.shapes if "running" not in name)
+        """The arrays that the optimizer changes."""
+        return tuple(
+            name for name in self.shapes if "running" not in name and name not in self.scaling_shapes
+        )
 
     @cached_property
     def parameter_count(self) -> int:
         return sum(math.prod(self.shapes[name]) for name in self.parameter_names)
 
 
-_TYPES: dict[str, Any] = {cls.__name__: cls for cls in (Spec, Dense, Uniform, Normal, Loss, SGD, Adam)}
+def part_of(state: dict[str, NDArray[Any]], part: object) -> dict[str, NDArray[Any]]:
+    """The arrays of one layer or embedding, without its name before theirs."""
+    prefix = f"{part}."
+    return {name.removeprefix(prefix): array for name, array in state.items() if name.startswith(prefix)}
+
+
+_TYPES: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (Spec, Dense, Uniform, Normal, Categorical, PiecewiseLinear, Periodic, Loss, SGD, Adam)
+}
 
 
 def to_json(value: Any) -> Any:

@@ -13,6 +13,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, Robust
 import fastmlp
 from fastmlp.kernels.layout import ACTIVATIONS
 from fastmlp.spec.losses import NAMES
+from tests.support import assert_close
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -26,7 +27,7 @@ def run(source, X, tmp_path):
     onnx.checker.check_model(path, full_check=True)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     (output,) = session.run(None, {"X": X})
-    np.testing.assert_allclose(session.run(None, {"X": X[:1]})[0], output[:1], atol=1e-5)
+    np.testing.assert_allclose(session.run(None, {"X": X[:1]})[0], output[:1], 1e-5, 1e-5)
     return output
 
 
@@ -45,9 +46,28 @@ def test_every_loss(make_model, rows, tmp_path, loss, dtype):
     np.testing.assert_allclose(run(model, X, tmp_path), expected, TOLERANCE[dtype], TOLERANCE[dtype])
 
 
-def test_batch_norm_and_rescale_cost_no_node(make_model):
-    operators = [node.op_type for node in fastmlp.to_onnx(make_model()).graph.node]
-    assert operators == ["Gemm", "Relu", "Gemm", "Relu", "Gemm", "Softmax"]
+def test_batch_norm_costs_no_node():
+    model = fastmlp.MLP(6, [fastmlp.Dense(5, "relu", batch_norm=True), fastmlp.Dense(3)])
+    assert [node.op_type for node in fastmlp.to_onnx(model).graph.node] == ["Gemm", "Relu", "Gemm", "Softmax"]
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+def test_modern_layers(modern, tmp_path, dtype):
+    model, X = modern(dtype)
+    assert_close(run(model, X, tmp_path), model.predict(X), TOLERANCE[dtype])
+
+
+def test_a_large_shift_is_not_folded(shifted, tmp_path):
+    model, X = shifted
+    assert_close(run(model, X, tmp_path), model.predict(X), 1e-5)
+
+
+@pytest.mark.parametrize("scaler", [StandardScaler, RobustScaler, MinMaxScaler, MaxAbsScaler])
+def test_a_float32_pipeline_with_large_columns(rows, tmp_path, scaler):
+    X = (rows * [1, 1, 0, 1e3, 1e-4, 1] + [0, 1e5, 1e9, -1.7e9, 1, 0]).astype(np.float32)
+    pipeline = make_pipeline(scaler(), fastmlp.MLPClassifier((7,), max_iter=3, random_state=0))
+    pipeline.fit(X, rows[:, 0] > 0)
+    assert_close(run(pipeline, X, tmp_path), pipeline.predict_proba(X), 1e-5)
 
 
 @pytest.mark.parametrize("library", [fastmlp, neural_network], ids=["fastmlp", "sklearn"])

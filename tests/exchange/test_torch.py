@@ -1,12 +1,15 @@
+import pickle
+
 import numpy as np
 import pytest
 
 import fastmlp
 from fastmlp import Loss
 from fastmlp.kernels.layout import ACTIVATIONS
+from tests.support import assert_close
 
 torch = pytest.importorskip("torch")
-nn = torch.nn
+nn, F = torch.nn, torch.nn.functional
 
 
 def run(network, X):
@@ -56,6 +59,35 @@ def test_a_two_class_estimator_has_two_logits(rows):
     np.testing.assert_allclose(run(network, rows), fitted.predict_proba(rows), atol=1e-12)
 
 
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+class Ordinary(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.blocks = nn.Linear(6, 5), nn.ModuleList(nn.Linear(5, 5) for _ in range(2))
+        self.register_buffer("mean", torch.zeros(6))
+        self.register_buffer("std", torch.ones(1, 6))
+
+    def forward(self, x, noise=1.0):
+        x = (x.view(x.size(0), -1) / 2 - self.mean) / (self.std + 2)
+        x = F.leaky_relu(self.first(torch.flatten(x, 1)), 0.3, inplace=True)
+        for block in self.blocks:
+            x = 0.5 * F.dropout(F.gelu(block(x)), 0.1, self.training) + x
+        return (x + noise if self.training else x).reshape(-1, 5).tanh() * self.std[0, 0] + 3
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.linear = function, nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.function(self.linear, x)
+
+
 Linear, Norm, relu = nn.Linear, nn.BatchNorm1d, nn.ReLU()
 NETWORKS = {
     "bias before norm": [Linear(6, 5), Norm(5), relu, nn.Dropout(0.3), Linear(5, 3)],
@@ -67,6 +99,13 @@ NETWORKS = {
     "norm before activation": [Norm(6), relu, Linear(6, 3), Norm(3), Norm(3), Norm(3), nn.Tanh()],
     "activations in a row": [nn.Tanh(), Linear(6, 3), nn.LeakyReLU(0), nn.Sigmoid(), nn.Tanh()],
     "nested": [nn.Flatten(), nn.Sequential(Linear(6, 5), nn.Sequential(relu)), Linear(5, 3), relu],
+    "layer norm": [nn.LayerNorm(6), Linear(6, 5), nn.LayerNorm(5, 0.1, bias=False), nn.GELU(), Linear(5, 3)],
+    "any slope": [Linear(6, 5), nn.LeakyReLU(0.2), Linear(5, 3), nn.LeakyReLU(-1.5)],
+    "skips": [Residual(Linear(6, 6), relu), Residual(Linear(6, 4), Norm(4), nn.GELU(), Linear(4, 6)), relu],
+    "norm before": [Linear(6, 4), Residual(nn.LayerNorm(4), Linear(4, 9), nn.GELU(), Linear(9, 4))],
+    "norm after": [Linear(6, 4), Residual(Linear(4, 4), nn.Dropout()), nn.LayerNorm(4), Linear(4, 2)],
+    "nested skips": [Residual(Residual(Norm(6), Linear(6, 6)), Residual(nn.Tanh(), Norm(6)))],
+    "own forward": [Ordinary()],
     "dropouts": [Linear(6, 5), nn.Dropout(), Norm(5), nn.Identity(), nn.Dropout(), Linear(5, 3)],
 }
 
@@ -85,7 +124,6 @@ def test_import_predicts_the_same(rows, modules):
     [
         (nn.Softmax(1), 3, "cross_entropy", lambda z: z),
         (nn.LogSoftmax(-1), 3, "cross_entropy", np.exp),
-        (nn.Identity(), 3, "cross_entropy", lambda z: np.exp(z) / np.exp(z).sum(1, keepdims=True)),
         (nn.Sigmoid(), 1, "binary_cross_entropy", lambda z: z),
         (nn.Identity(), 1, "squared_error", np.ravel),
     ],
@@ -98,14 +136,46 @@ def test_the_end_of_the_network_chooses_the_loss(rows, last, outputs, loss, link
     np.testing.assert_allclose(result, link(run(network, rows)), atol=1e-12)
 
 
+def test_several_outputs_need_a_loss():
+    with pytest.raises(TypeError, match="loss="):
+        fastmlp.from_torch(nn.Sequential(Linear(6, 3)))
+
+
+def test_an_imported_scaler_centres_first(rows):
+    network, offset = trained(Norm(6), Linear(6, 3)), 2.0**22
+    network[0].running_mean += offset
+    X = (rows + offset).astype(np.float32)
+    model = fastmlp.from_torch(network.float(), "squared_error")
+    np.testing.assert_allclose(model.predict(X), run(network.double(), X.astype(float)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-12)])
+def test_modern_layers_there_and_back(modern, dtype, tolerance):
+    model, X = modern(dtype)
+    network = pickle.loads(saved := pickle.dumps(fastmlp.to_torch(model)))
+    assert b"fastmlp." not in saved
+    assert_close(run(network, X), model.predict(X), tolerance)
+    back = fastmlp.from_torch(network)
+    assert back.layers == model.layers
+    assert_close(back.state_dict(), model.state_dict(), tolerance)
+
+
+def test_export_is_on_the_cpu_whatever_the_default(modern, make_model):
+    with torch.device("meta"):
+        networks = fastmlp.to_torch(modern("float32")[0]), fastmlp.to_torch(make_model())
+    assert {tensor.device.type for one in networks for tensor in one.state_dict().values()} == {"cpu"}
+
+
+def test_a_large_shift_is_not_folded(shifted):
+    model, X = shifted
+    network = fastmlp.to_torch(model)
+    assert_close(run(network, X), model.predict(X), 1e-5)
+    assert_close(fastmlp.from_torch(network).predict(X), model.predict(X), 1e-5)
+
+
 def test_dropout_on_the_inputs_warns():
     with pytest.warns(UserWarning, match="Dropout on the inputs"):
-        fastmlp.from_torch(nn.Sequential(nn.Dropout(), Linear(6, 3)))
-
-
-class Residual(nn.Sequential):
-    def forward(self, x):
-        return x + super().forward(x)
+        fastmlp.from_torch(nn.Sequential(nn.Dropout(), Linear(6, 3)), "squared_error")
 
 
 def hooked():
@@ -117,10 +187,16 @@ def hooked():
 @pytest.mark.parametrize(
     ("module", "message"),
     [
-        (nn.GELU(), r"GELU at \[1\]"),
-        (nn.Sequential(nn.LayerNorm(4)), r"LayerNorm at \[1\]\[0\]"),
-        (Residual(Linear(4, 4)), "Residual"),
-        (nn.LeakyReLU(0.2), "LeakyReLU.*0.2"),
+        (nn.GELU("tanh"), r"GELU at \[1\].*exact"),
+        (nn.Sequential(nn.ELU()), r"ELU at \[1\]\[0\]"),
+        (nn.LayerNorm((1, 4)), "LayerNorm.*one dimension"),
+        (Residual(nn.ReLU(inplace=True), Linear(4, 4)), "inplace"),
+        (Calls(lambda linear, x: linear(x) * x), r"mul\(\) at \[1\]"),
+        (Calls(lambda linear, x: 1 - linear(x)), r"sub\(\)"),
+        (Calls(lambda linear, x: linear(x) + linear(x)), r"Linear at \[1\].linear.*one chain"),
+        (Calls(lambda linear, x: linear(x).sin()), r"sin\(\)"),
+        (Calls(lambda linear, x: x if x.sum() > 0 else linear(x)), "cannot trace"),
+        (Calls(lambda linear, x: linear(x).view(-1, 2)), "2 features where there are 4"),
         (Norm(4, track_running_stats=False), "BatchNorm1d.*track_running_stats"),
         (nn.Softmax(1), "Softmax.*last"),
         (nn.Flatten(0), "Flatten"),
@@ -131,4 +207,4 @@ def hooked():
 )
 def test_what_cannot_be_converted_is_named(module, message):
     with pytest.raises(ValueError, match=message):
-        fastmlp.from_torch(nn.Sequential(Linear(6, 4), module, Linear(4, 2)))
+        fastmlp.from_torch(nn.Sequential(Linear(6, 4), module, Linear(4, 2)), "squared_error")
