@@ -16,6 +16,7 @@ import numpy as np
 from bench.data import FOLDER_VARIABLES
 from fastmlp import MLP, SGD, Adam, Dense, datasets, distributed
 from fastmlp.distributed import averaging
+from fastmlp.model import learner_of
 
 WIDE, SMALL = (1024, 1024), (200, 200)
 # The cost model's constants, from the parts "one-worker" and "overhead".
@@ -124,7 +125,7 @@ def overhead(options: argparse.Namespace) -> None:
         for hidden in ((16,), SMALL, WIDE):
             model, ends = network(hidden, batch_norm=False), list[float]()
             distributed.fit(model, X[:64], y[:64], 12, 8, callback=partial(_stamp, ends))
-            size = 16 * model.backend.spec.parameter_count / 1e6
+            size = 16 * learner_of(model).spec.parameter_count / 1e6
             print(
                 f"784-{hidden}-10, {size:.1f} MB of state: {np.median(np.diff(ends)) * 1e3:.0f} ms an epoch"
             )
@@ -137,11 +138,13 @@ def _stamp(times: list[float], *_: object) -> None:
 def _modelled_gain(
     hidden: tuple[int, ...], batch_size: int, rows: int, workers: int, bytes_a_second: float
 ) -> str:
-    spec, epochs = network(hidden).backend.spec, 10
-    lanes = min(workers, averaging.most_lanes(spec.optimizer, rows, batch_size, epochs))
-    steps, size = rows // lanes // batch_size, spec.parameter_count
-    rounds = sum(averaging.count_rounds(spec, lanes, epoch, 1, steps, batch_size) for epoch in range(epochs))
-    pause, below = 0.0, lanes
+    spec, epochs = learner_of(network(hidden)).spec, 10
+    replicas = min(workers, averaging.most_replicas(spec.optimizer, rows, batch_size, epochs))
+    steps, size = rows // replicas // batch_size, spec.parameter_count
+    rounds = sum(
+        averaging.count_rounds(spec, replicas, epoch, 1, steps, batch_size) for epoch in range(epochs)
+    )
+    pause, below = 0.0, replicas
     while (
         below > 1
     ):  # a level of the tree: Adam's three float32 arrays come up, and go down with the velocity
@@ -149,7 +152,9 @@ def _modelled_gain(
         moved = (math.ceil(below / group) - 1) * 28 * size
         pause, below = pause + ROUND_SECONDS + PARAMETER_SECONDS * size + moved / bytes_a_second, group
     alone = epochs * rows * ROW_SECONDS[hidden, batch_size]
-    return f"{alone / (alone / lanes + rounds * pause):.1f}x" + f" ({lanes} used)" * (lanes < workers)
+    return f"{alone / (alone / replicas + rounds * pause):.1f}x" + f" ({replicas} used)" * (
+        replicas < workers
+    )
 
 
 def cost_model(options: argparse.Namespace) -> None:

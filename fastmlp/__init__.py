@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .io import files
+from .io import files, migration
 from .model import MLP
 from .spec.distortion import Distortion
 from .spec.layers import Dense, Normal, Uniform
 from .spec.losses import Loss
 from .spec.optimizers import SGD, Adam
 from .training.history import History
-from .training.passes import DivergenceError
+from .training.loop import DivergenceError
 from .training.stopping import EarlyStopping
 
 if TYPE_CHECKING:
@@ -53,6 +53,23 @@ _LAZY = {
     "tabular": ("TabularClassifier", "TabularRegressor"),
 }
 
+# A pickle names a class by its module. This one will not move.
+for _class in (
+    MLP,
+    SGD,
+    Adam,
+    Dense,
+    Distortion,
+    DivergenceError,
+    EarlyStopping,
+    History,
+    Loss,
+    Normal,
+    Uniform,
+):
+    _class.__module__ = __name__
+migration.install()
+
 
 def __getattr__(name: str) -> Any:
     if name in ("datasets", "distributed", "reference"):
@@ -68,7 +85,6 @@ def __dir__() -> list[str]:
 
 
 def load(path: files.FilePath) -> Any:
-    """The `MLP`, `TabularClassifier` or `TabularRegressor` that `save` wrote."""
-    if files.kind_of(path) == "tabular":
-        return importlib.import_module(".tabular", __name__).load(path)
-    return MLP.load(path)
+    """The model or estimator that `save` wrote."""
+    package = {"estimator": ".estimators", "tabular": ".tabular"}.get(files.kind_of(path))
+    return MLP.load(path) if package is None else importlib.import_module(package, __name__).load(path)

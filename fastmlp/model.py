@@ -1,86 +1,133 @@
-"""What a model does: fit, predict, evaluate and differentiate, on either backend."""
+"""`MLP`: the public face of a model. docs/api.md describes every member."""
 
-from collections.abc import Callable, Iterator, Mapping
+import copy
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from .backend import Backend, Totals
-from .data import checks
+from .backend import Backend
+from .data import checks, splits
+from .data.fingerprints import fingerprint
+from .data.names import Names, aligned
 from .data.rows import Array, Data, State, as_dense, compact, row_slices
-from .io.files import FilePath
+from .io import files
+from .learner import Learner, Metric, make_engine
 from .spec import options
 from .spec.distortion import Distortion, check_distortion
-from .spec.network import Spec, require_memory
-from .stateful import Stateful
+from .spec.layers import Dense
+from .spec.losses import Loss
+from .spec.memory import require_memory
+from .spec.network import Spec
+from .spec.optimizers import Adam, Optimizer
 from .training import passes
 from .training.history import History
-from .training.run import Callback, Metric, Run
+from .training.run import Callback, Feed, Run
 from .training.schedules import Schedule
-from .training.stopping import EarlyStopping, hold_out, stopping_options
+from .training.stopping import EarlyStopping
 
 
-def _column_names(X: Any) -> list[str] | None:
-    names = list(getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+class Model(ABC):
+    """A multilayer perceptron, on whichever backend a subclass names."""
 
+    @staticmethod
+    @abstractmethod
+    def _make_backend(spec: Spec) -> Backend: ...
 
-class Model(Stateful):
-    def _aligned(self, X: Any, expected: list[str] | None = None) -> Any:
-        """A data frame with its columns in the order of training."""
-        expected = self.feature_names or expected
-        names = expected and _column_names(X)
-        if names is None or expected is None or names == expected or len(names) != len(expected):
-            return X
-        if sorted(names) != sorted(set(expected)):
-            raise ValueError(f"X has the columns {names}; the model was trained on {expected}")
-        return X[expected]
-
-    def checked(
-        self, X: Any, y: Any, sample_weight: Any = None, class_weight: Any = None, role: str = ""
-    ) -> Data:
-        """The caller's arrays as data that the backend can trust."""
-        spec = self.backend.spec
-        data = checks.dataset(spec, self._aligned(X), y, sample_weight, class_weight, role)
-        if not self.backend.is_finite(data.X):
-            checks.refuse_features(f"{role}X", data.X, spec)
-        return data
-
-    def _split(self, data: Data, validation: Any, names: list[str] | None) -> tuple[Data, Data | None]:
-        if validation is None:
-            return data, None
-        if isinstance(validation, float):
-            return hold_out(data, validation, passes.stream(self.seed, passes.SPLIT))
-        X, y, weights = validation
-        return data, self.checked(self._aligned(X, names), y, weights, role="validation ")
-
-    def run_epoch(
+    def __init__(
         self,
-        data: Data,
-        batch_size: int,
-        shuffle: bool,
-        schedule: Schedule,
-        epochs: int,
-        distortion: Distortion | None,
-        epoch: int,
-    ) -> Iterator[Totals]:
-        """One pass over checked data, as epoch `epoch` of `epochs` on the schedule."""
-        rows = len(data)
-        steps = passes.plan_steps(rows, batch_size, self.backend.spec.batch_norm)
-        steps.rates = schedule.factors(epoch * steps.count, steps.count, epochs * steps.count)
-        if shuffle and rows > 1:
-            data = data.select(passes.stream(self.seed, passes.SHUFFLE, self.passes).permutation(rows))
-        if batch_size == 1 and data.weights is not None:  # a mean over one row would cancel its weight
-            steps.scales = np.full(rows, rows / data.total_weight)
-        else:
-            steps.scales = passes.batch_scales(data, steps)
-        self.passes += 1
-        try:
-            yield from passes.run_pass(self.backend, data, steps, distortion)
-        except MemoryError:  # refused before the first step
-            self.passes -= 1
-            raise
+        inputs: int,
+        layers: Sequence[Dense],
+        loss: str | Loss = "cross_entropy",
+        optimizer: Optimizer | None = None,
+        dtype: Any = "float32",
+        seed: int | None = 0,
+        threads: int | None = None,
+        rescale: tuple[float, float] = (1.0, 0.0),
+    ) -> None:
+        loss = loss if isinstance(loss, Loss) else Loss(loss)
+        optimizer = Adam() if optimizer is None else optimizer
+        seed = secrets.randbits(63) if seed is None else seed
+        spec = Spec(inputs, layers, loss, optimizer, dtype, seed, rescale)  # type: ignore[arg-type]
+        self._learner = Learner(spec, self._make_backend)
+        self._learner.threads = threads
+        self._learner.initialise()
+
+    # Definition
+
+    @property
+    def inputs(self) -> int:
+        return self._learner.spec.inputs
+
+    @property
+    def layers(self) -> tuple[Dense, ...]:
+        return self._learner.spec.layers
+
+    @property
+    def loss(self) -> Loss:
+        return self._learner.spec.loss
+
+    @property
+    def dtype(self) -> str:
+        return self._learner.spec.dtype
+
+    @property
+    def seed(self) -> int:
+        return self._learner.spec.seed
+
+    @property
+    def rescale(self) -> tuple[float, float]:
+        return self._learner.spec.rescale
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """May be replaced. One of the same kind carries on with the moments; another starts afresh."""
+        return self._learner.spec.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        self._learner.redefine(optimizer=optimizer)
+
+    @property
+    def threads(self) -> int | None:
+        """The most threads to use; None for as many as are available. Results do not depend on it."""
+        return self._learner.threads
+
+    @threads.setter
+    def threads(self, threads: int | None) -> None:
+        self._learner.threads = threads
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The columns of the first table trained on. Later tables are matched to them."""
+        return self._learner.names.features
+
+    @feature_names.setter
+    def feature_names(self, names: list[str] | None) -> None:
+        self._learner.names = Names(names, self.target_names)
+
+    @property
+    def target_names(self) -> list[str] | None:
+        """The same for a table of several targets."""
+        return self._learner.names.targets
+
+    @target_names.setter
+    def target_names(self, names: list[str] | None) -> None:
+        self._learner.names = Names(self.feature_names, names)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Your own JSON values, which are saved with the model."""
+        return self._learner.metadata
+
+    @metadata.setter
+    def metadata(self, metadata: dict[str, Any]) -> None:
+        self._learner.metadata = metadata
+
+    # Training
 
     def fit(
         self,
@@ -99,34 +146,18 @@ class Model(Stateful):
         early_stopping: EarlyStopping | bool | None = None,
         metrics: Mapping[str, Metric] | None = None,
         callback: Callback | None = None,
-        checkpoint: FilePath | None = None,
+        checkpoint: files.FilePath | None = None,
         resume: bool = False,
         progress: bool | None = None,
     ) -> History:
         """Train from the current weights. docs/api.md describes each option."""
-        epochs, batch_size = options.whole("epochs", epochs), options.whole("batch_size", batch_size)
-        shuffle, resume = options.flag("shuffle", shuffle), options.flag("resume", resume)
-        early_stopping, validation = stopping_options(early_stopping, validation)
+        learner = self._learner
+        course = passes.Course(epochs, batch_size, shuffle, Schedule(schedule, warmup), distort)
         check_distortion(distort, self.inputs)
-        data = self.checked(X, y, sample_weight, class_weight)
-        if epochs > 1:
-            data.X = compact(data.X)
-        data, held = self._split(data, validation, _column_names(X))
-        passes.check_batches(len(data), batch_size, self.backend.spec.batch_norm)
-        train = partial(
-            self.run_epoch, data, batch_size, shuffle, Schedule(schedule, warmup), epochs, distort
-        )
-        calibrate = partial(passes.calibrate, self.backend, data, distort)
-        validate = None if held is None else partial(self.figures, held, metrics or {})
-        run = Run(
-            self, epochs, len(data), train, calibrate, validate, data, early_stopping, callback, checkpoint
-        )
-        run.check(metrics or {})
-        with self.changing():
-            if resume:
-                run.resume()
-            self.feature_names = self.feature_names or _column_names(X)
-            return run.execute(progress)
+        run = Run(learner, course.epochs, validation, early_stopping, metrics, callback, checkpoint, resume)
+        names = run.names(X, y)
+        data = learner.checked(X, y, sample_weight, class_weight, names=names)
+        return run.execute(self, _feed(run, course, data, names), names, progress)
 
     def partial_fit(
         self,
@@ -139,77 +170,41 @@ class Model(Stateful):
         class_weight: Any = None,
     ) -> History:
         """Exactly one pass, which leaves BatchNorm with its running averages."""
-        batch_size, shuffle = options.whole("batch_size", batch_size), options.flag("shuffle", shuffle)
-        data = self.checked(X, y, sample_weight, class_weight)
-        train = partial(self.run_epoch, data, batch_size, shuffle, _CONSTANT, 1, None)
-        with self.changing():
-            history = Run(self, 1, len(data), train, lambda: None, data=data).execute(progress=False)
-            self.feature_names = self.feature_names or _column_names(X)
-            return history
+        learner, course = self._learner, passes.Course(1, batch_size, shuffle)
+        data = learner.checked(X, y, sample_weight, class_weight)
+        feed = Feed(len(data), partial(learner.train_epoch, data, course), data=data)
+        return Run(learner, 1).execute(self, feed, learner.names.after(X, y), progress=False)
 
-    def outputs(self, X: Any, depth: int, link: str) -> Array:
-        """A link function of the output of the first `depth` layers."""
-        backend, edition = self.backend, self._edition
-        spec = backend.spec
-        if not 0 < depth <= len(spec.layers):
-            raise ValueError(f"depth must be from 1 to {len(spec.layers)}, not {depth}")
-        plain = type(X) is np.ndarray and X.dtype is self._dtype and X.ndim == 2
-        if not (plain and X.shape[1] == spec.inputs and len(X)):
-            X = checks.features("X", self._aligned(X), spec)
-        result = None if edition & 1 else backend.outputs(X, depth, link)
-        if result is None or edition != self._edition:  # another thread may have been changing the weights
-            with self._lock:
-                result = backend.outputs(X, depth, link)
-            if result is None:
-                checks.refuse_features("X", X, spec)
-        return result
+    # Use
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class or, for binary_cross_entropy, of each label."""
-        spec = self.backend.spec
+        spec = self._learner.backend.spec
         if not spec.loss.classifies:
             raise ValueError(f"predict_proba needs a classification loss, not {spec.loss.name}; use predict")
-        return self.outputs(X, len(spec.layers), spec.loss.link)
+        return self._learner.outputs(X, len(spec.layers), spec.loss.link)
 
     def predict(self, X: Any) -> Array:
         """Labels for the classification losses, else values. One output gives shape (rows,)."""
-        spec = self.backend.spec
+        learner = self._learner
+        spec = learner.backend.spec
         if spec.loss.name == "cross_entropy":
-            result = self.outputs(X, len(spec.layers), "argmax").astype(np.int64)
+            result = learner.outputs(X, len(spec.layers), "argmax").astype(np.int64)
         elif spec.loss.classifies:
-            result = (self.outputs(X, len(spec.layers), "identity") > 0).astype(np.int64)
+            result = (learner.outputs(X, len(spec.layers), "identity") > 0).astype(np.int64)
         else:
-            result = self.outputs(X, len(spec.layers), spec.loss.link)
+            result = learner.outputs(X, len(spec.layers), spec.loss.link)
         return result[:, 0] if result.shape[1] == 1 else result
 
     def layer_output(self, X: Any, layer: int = -1) -> Array:
         """A layer's output after its activation, as in prediction. The last layer's are the logits."""
         depth = len(self.layers)
-        return self.outputs(X, options.whole("layer", layer, -depth, depth - 1) % depth + 1, "identity")
-
-    def figures(self, data: Data, metrics: Mapping[str, Metric]) -> dict[str, float]:
-        """The loss, accuracy and other metrics of checked data."""
-        totals = self.backend.score(data)
-        figures = {"loss": totals.loss}
-        if self.loss.classifies and data.y is not None:
-            # An exact count, or early stopping would take rounding noise for an improvement.
-            labels = len(data) * (data.y.size // len(data.y))
-            exact = round(totals.hits * labels) / labels
-            figures["accuracy"] = exact if data.weights is None else totals.hits
-        if metrics and data.y is not None:
-            rows = data.index(slice(None))
-            predicted = self.outputs(data.X[rows], len(self.layers), self.loss.link)
-            pair = [
-                values[:, 0] if values.shape[1:] == (1,) else values for values in (data.y[rows], predicted)
-            ]
-            figures |= {name: float(metric(*pair)) for name, metric in metrics.items()}
-        return figures
+        index = options.whole("layer", layer, -depth, depth - 1) % depth
+        return self._learner.outputs(X, index + 1, "identity")
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
         """The mean "loss" and, for the classification losses, the "accuracy"."""
-        data = self.checked(X, y, sample_weight)
-        with self._lock:
-            return self.figures(data, {})
+        return self._learner.figures(self._learner.checked(X, y, sample_weight), {})
 
     def gradients(
         self, X: Any, y: Any, sample_weight: Any = None, *, batch_statistics: bool = False
@@ -218,42 +213,132 @@ class Model(Stateful):
 
         With `batch_statistics`, BatchNorm treats the rows as one training batch.
         """
-        data = self.checked(X, y, sample_weight)
-        if batch_statistics and self.backend.spec.batch_norm and len(data) == 1:
+        data = self._learner.checked(X, y, sample_weight)
+        if batch_statistics and self._learner.spec.batch_norm and len(data) == 1:
             raise ValueError("batch_statistics needs at least two rows")
-        with self.changing():
-            return self.backend.gradients(data, batch_statistics)[1]
+        return self._learner.gradients(data, batch_statistics)[1]
 
     def input_gradients(self, X: Any, y: Any = None, *, output: int | None = None) -> Array:
         """For each row, the gradient in X of its loss against `y`, or of the last layer's unit `output`."""
-        spec = self.backend.spec
+        learner = self._learner
+        spec = learner.spec
         if (y is None) == (output is None):
             raise TypeError("input_gradients takes either y or output=")
         if output is None:
-            data = self.checked(X, y)
+            data = learner.checked(X, y)
         else:
-            data = Data(checks.features("X", self._aligned(X), spec))
-            if not self.backend.is_finite(data.X):
-                checks.refuse_features("X", data.X, spec)
+            data = Data(learner.rows("X", aligned("X", X, self.feature_names)))
             data.y = np.zeros((len(data), spec.outputs), spec.dtype)
             data.y[:, options.whole("output", output, 0, spec.outputs - 1)] = 1
-        require_memory(len(data) * spec.inputs * self._dtype.itemsize, "the gradient of X")
+        require_memory(len(data) * spec.inputs * np.dtype(spec.dtype).itemsize, "the gradient of X")
         result = np.empty(data.X.shape, spec.dtype)
-        with self._lock:
+        with learner.lock:
             for rows in row_slices(len(data), max(4 * max(spec.widths), 4096)):  # pieces that fit the cache
                 piece = data.piece(rows, as_dense(data.X[rows], spec.dtype))
-                result[rows] = self.backend.input_gradients(piece, output is not None) * spec.rescale[0]
+                result[rows] = learner.backend.input_gradients(piece, output is not None) * spec.rescale[0]
         return result
 
+    # State
 
-_CONSTANT = Schedule()
+    def state_dict(self) -> State:
+        """Copies of the parameters and BatchNorm statistics."""
+        return self._learner.read()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Replace every array that `state_dict` names. The optimizer's state stays."""
+        self._learner.write(checks.state(state, self._learner.spec.shapes, self.dtype))
+
+    def save(self, path: files.FilePath) -> None:
+        """Write architecture, weights, optimizer state and random state, atomically."""
+        files.write(path, "mlp", *self._learner.pack())
+
+    @classmethod
+    def load(cls, path: files.FilePath) -> Self:
+        """The model that `save` wrote."""
+        with files.reading(path, "mlp") as packed:
+            return as_model(Learner.unpack(*packed, cls._make_backend), cls)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"packed": self._learner.pack(), "threads": self.threads}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        header, arrays = state["packed"]
+        self._learner = Learner.unpack(header, arrays, self._make_backend)
+        self.threads = state["threads"]
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return as_model(copy.deepcopy(self._learner), type(self))
+
+    def __repr__(self) -> str:
+        spec = self._learner.spec
+        lines = [f"MLP: {spec.inputs:,} inputs, {spec.parameter_count:,} parameters, {spec.dtype}"]
+        for i, layer in enumerate(spec.layers):
+            parts = (
+                "BatchNorm" * layer.batch_norm,
+                layer.activation,
+                f"dropout {layer.dropout:g}" * (layer.dropout > 0),
+            )
+            text = ", ".join([f"Dense {spec.widths[i]} -> {layer.units}", *filter(None, parts)])
+            lines.append(f"  {i}  {text:<52}{(spec.widths[i] + 1 + layer.batch_norm) * layer.units:>12,}")
+        return "\n".join([*lines, f"  loss {spec.loss.name}; {spec.optimizer}"])
+
+    # Until their callers have moved to `learner_of`.
+
+    backend: Any = property(lambda self: self._learner.backend)
+    passes: Any = property(lambda self: self._learner.passes)
+    pack: Any = property(lambda self: self._learner.pack)
+    adopt: Any = property(lambda self: self._learner.adopt)
+    checked: Any = property(lambda self: self._learner.checked)
+    outputs: Any = property(lambda self: self._learner.outputs)
+
+    @classmethod
+    def unpack(cls, header: dict[str, Any], arrays: State) -> Self:
+        return as_model(Learner.unpack(header, arrays, cls._make_backend), cls)
 
 
 class MLP(Model):
     """A multilayer perceptron on the compiled kernels. docs/api.md describes the arguments."""
 
-    @staticmethod
-    def _make_backend(spec: Spec) -> Backend:
-        from .engine import Engine  # imports Numba
+    _make_backend = staticmethod(make_engine)
 
-        return Engine(spec)
+
+AnyModel = TypeVar("AnyModel", bound=Model)
+
+
+def learner_of(model: Model) -> Learner:
+    """The inside of a model, for the rest of fastmlp."""
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a fastmlp.MLP, not {type(model).__name__}")
+    return model._learner
+
+
+def as_model(learner: Learner, kind: type[AnyModel]) -> AnyModel:
+    """A public model around `learner`."""
+    model = kind.__new__(kind)
+    model._learner = learner
+    return model
+
+
+def _feed(run: Run, course: passes.Course, data: Data, names: Names) -> Feed:
+    """The rows of a fit on this machine."""
+    learner, validation, spec = run.learner, run.validation, run.learner.spec
+    given = {"training": data}
+    if isinstance(validation, tuple):
+        X, y, weights = validation
+        given["validation"] = learner.checked(X, y, weights, role="validation ", names=names)
+    prints = {name: fingerprint(part, spec.dtype) for name, part in given.items() if run.checkpoint}
+    if run.callback or run.metrics or callable(course.schedule.shape):
+        given = {name: part.sealed() for name, part in given.items()}
+    data, held = given["training"], given.get("validation")
+    if course.epochs > 1:
+        data.X = compact(data.X)
+    if isinstance(validation, float):
+        assert data.y is not None
+        rng = passes.stream(spec.seed, passes.SPLIT)
+        data, held = map(data.select, splits.hold_out(data.y, validation, rng))
+        splits.require_weight(validation, data.total_weight, held.total_weight)
+    course.check(len(data), spec.batch_norm)
+    train = partial(learner.train_epoch, data, course)
+    calibrate = partial(learner.calibrate, data, course.distortion)
+    validate = None if held is None else partial(learner.figures, held, run.metrics)
+    return Feed(len(data), train, calibrate, validate, data, prints)

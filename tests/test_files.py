@@ -180,7 +180,7 @@ def test_truncated_and_foreign_files(path):
 @pytest.mark.parametrize(
     ("part", "change", "message"),
     [
-        ("metadata", {"format_version": "2"}, "a newer fastmlp wrote it"),
+        ("metadata", {"format_version": "3"}, "a newer fastmlp wrote it"),
         ("metadata", {"kind": "forest"}, "kind 'forest'"),
         ("metadata", {"header": "{"}, "cannot load"),
         ("metadata", {"header": "[]"}, "header is inconsistent"),

@@ -58,13 +58,26 @@ def test_a_network_too_large_for_memory(cls):
         cls(10**6, [Dense(10**7), Dense(2)])
 
 
-def test_the_memory_limit_of_a_container_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastmlp.spec.network.MEMORY_LIMITS", (tmp_path / "absent", tmp_path / "memory.max"))
+@pytest.mark.parametrize(
+    ("line", "folder", "limit", "unlimited", "stat"),
+    [
+        ("0::/jobs/own", "jobs", "memory.max", "max", "anon {}\nfile {}\nshmem 0"),
+        ("4:memory:/jobs/own", "memory/jobs", "memory.limit_in_bytes", 2**62, "total_rss {}\ntotal_cache {}"),
+        ("4:memory:/hidden", "memory", "memory.limit_in_bytes", 2**62, "total_rss {}\ntotal_cache {}"),
+    ],
+)
+def test_a_cgroup_counts_what_it_cannot_reclaim(tmp_path, monkeypatch, line, folder, limit, unlimited, stat):
+    monkeypatch.setattr("fastmlp.spec.memory.OWN_CGROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr("fastmlp.spec.memory.CGROUP_ROOT", tmp_path)
+    (tmp_path / "cgroup").write_text(f"3:cpu,cpuacct:/other\n{line}\n")
+    (tmp_path / folder / "own").mkdir(parents=True)
+    (tmp_path / folder / "own" / limit).write_text(f"{unlimited}\n")
+    (tmp_path / folder / limit).write_text(f"{2**30}\n")
     spec = replace(small().backend.spec, inputs=600_000)  # 0.3 GiB with its moments
-    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / folder / "memory.stat").write_text(stat.format(2**20, 1000 * 2**20))
     spec.require_room()
-    (tmp_path / "memory.max").write_text(f"{2**28}\n")
-    with pytest.raises(MemoryError, match=r"needs 0\.3 GiB"):
+    (tmp_path / folder / "memory.stat").write_text(stat.format(900 * 2**20, 0))
+    with pytest.raises(MemoryError, match=r"needs 0\.3 GiB of memory, and 0\.1 GiB"):
         spec.require_room()
 
 

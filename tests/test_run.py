@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP, SGD, Adam, Dense, Distortion, DivergenceError, EarlyStopping, reference
-from fastmlp.data.rows import Data
-from fastmlp.training.stopping import hold_out
+from fastmlp.data.splits import hold_out
 from tests.support import assert_close, assert_same, everything, problem, small
 
 X, y = problem()
@@ -104,9 +103,9 @@ def test_early_stopping_on_a_model_that_overfits(metric, best):
 
 def test_held_out_rows_are_stratified():
     labels = np.repeat([0, 1, 2], [700, 200, 100])
-    kept, held = hold_out(Data(np.zeros((1000, 1)), labels), 0.1, np.random.default_rng(0))
-    assert np.bincount(labels[held.subset]).tolist() == [70, 20, 10]
-    assert sorted([*kept.subset, *held.subset]) == list(range(1000))
+    kept, held = hold_out(labels, 0.1, np.random.default_rng(0))
+    assert np.bincount(labels[held]).tolist() == [70, 20, 10]
+    assert sorted([*kept, *held]) == list(range(1000))
 
 
 def test_held_out_rows_are_never_trained_on():

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from ..kernels.layout import ACTIVATIONS
+from ..learner import MAX_THREADS
 from ..spec.network import MAX_LAYERS
-from ..stateful import MAX_THREADS
 from .recipes import RECIPES
 
 IMAGE_FLAGS = ("data", "labels", "recipe", "layers", "width", "activation", "epochs", "batch_size", "lr")

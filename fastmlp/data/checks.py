@@ -205,34 +205,49 @@ def class_weights(class_weight: Any, y: Array, spec: Spec, weights: Array | None
     return table[labels]  # type: ignore[no-any-return]
 
 
+def sample_weights(name: str, given: Any, rows: int) -> Array:
+    """A finite float64 weight of at least 0 for each row. One number stands for all."""
+    values = numbers(name, given)
+    values = values if values.ndim else np.full(rows, values)
+    _one_each(name, values, rows)
+    if values.size != rows:
+        raise ValueError(f"{name} has shape {values.shape}; expected one weight a row")
+    weights = finite(name, values.reshape(-1), "float64")
+    _refuse_outside(name, weights, weights >= 0, "a weight of at least 0")
+    return weights
+
+
+def require_weight(weights: Array) -> None:
+    if not weights.any():
+        raise ValueError("all weights are zero; at least one row must have a weight above 0")
+
+
+def flushed(weights: Array, dtype: str) -> Array:
+    """Weights of at most one in the model's type, without those so small that they would slow it."""
+    return np.where(weights < 1e-30, 0, weights).astype(dtype)
+
+
 def row_weights(name: str, sample_weight: Any, class_weight: Any, y: Array, spec: Spec) -> Array | None:
     """Weights with a largest value of one, so that no product of them can overflow."""
     weights = None
     if sample_weight is not None:
-        given = numbers(name, sample_weight)
-        _one_each(name, given, len(y))
-        if given.size != len(y):
-            raise ValueError(f"{name} has shape {given.shape}; expected one weight a row")
-        weights = finite(name, given.reshape(-1), "float64")
-        _refuse_outside(name, weights, weights >= 0, "a weight of at least 0")
+        weights = sample_weights(name, sample_weight, len(y))
         weights = weights / (weights.max() or 1)
     if class_weight is not None:
         weights = class_weights(class_weight, y, spec, weights) * (1 if weights is None else weights)
     if weights is None:
         return None
-    if not weights.any():
-        raise ValueError("all weights are zero; at least one row must have a weight above 0")
-    weights = weights / weights.max()
-    return np.where(weights < 1e-30, 0, weights).astype(spec.dtype)
+    require_weight(weights)
+    return flushed(weights / weights.max(), spec.dtype)
 
 
 def dataset(
-    spec: Spec, X: Any, y: Any, sample_weight: Any = None, class_weight: Any = None, role: str = ""
+    spec: Spec, X: Rows, y: Any, sample_weight: Any = None, class_weight: Any = None, role: str = ""
 ) -> Data:
-    X = features(f"{role}X", X, spec)
+    """Checked rows with the caller's targets and weights."""
     y = targets(f"{role}y", y, X.shape[0], spec)
     weights = row_weights(f"{role}sample_weight", sample_weight, class_weight, y, spec)
-    return Data(X, y, weights, dense=spec.rescale != (1, 0))
+    return Data(X, y, weights, dense=spec.dense_input)
 
 
 def state(given: Any, shapes: Mapping[str, tuple[int, ...]], dtype: str) -> State:

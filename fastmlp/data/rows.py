@@ -1,7 +1,7 @@
 """Checked data, and the ways to walk through it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -74,6 +74,12 @@ class Data:
         """The rows at these positions, without copying them."""
         subset = positions if self.subset is None else self.subset[positions]
         return Data(self.X, self.y, self.weights, subset, self.dense, self.notes)
+
+    def sealed(self) -> "Data":
+        """A copy of all that the kernels index by, which the caller's code could edit in mid-run."""
+        X = self.X
+        X = type(X)((X.data.view(), X.indices.copy(), X.indptr.copy()), X.shape) if is_csr(X) else X.view()
+        return replace(self, X=X, y=None if self.y is None else self.y.copy())
 
     def piece(self, rows: slice, X: Array) -> "Data":
         """The rows at a range of positions, with `X` as their features."""

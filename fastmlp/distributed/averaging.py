@@ -1,8 +1,8 @@
 """The method: local training, then averaging with Nesterov block momentum (BMUF; Chen and Huo, 2016).
 
-In a round each of P lanes starts from `x + momentum * velocity` and trains on rows of its own. The new x
+In a round each of P replicas starts from `x + momentum * velocity` and trains on rows of its own. The new x
 is their mean, and the velocity is the change in x. The mean alone would move 1/P as far in an epoch as
-one machine does; a momentum of 1 - 1/P makes that up without raising any lane's learning rate.
+one machine does; a momentum of 1 - 1/P makes that up without raising any replica's learning rate.
 """
 
 import math
@@ -35,31 +35,31 @@ def _limits(optimizer: Optimizer) -> tuple[int, float]:
     return per_lag, max(LEAST_STEPS, 2.5 / max(1 - _inertia(optimizer), 1e-9))
 
 
-def most_lanes(optimizer: Optimizer, rows: int, batch_size: int, epochs: int) -> int:
-    """More lanes than this would leave too few rounds, or too short ones, to match one machine's result."""
+def most_replicas(optimizer: Optimizer, rows: int, batch_size: int, epochs: int) -> int:
+    """More replicas would leave too few rounds, or too short ones, to match one machine's result."""
     (per_lag, shortest), steps = _limits(optimizer), rows // batch_size
     if steps < 2 * LEAST_STEPS:
         return 1
-    rounds = steps * epochs / shortest  # of all lanes together, which must reach per_lag * P * (P - 1)
+    rounds = steps * epochs / shortest  # of all replicas together, which must reach per_lag * P * (P - 1)
     return max(int(min(0.5 + math.sqrt(0.25 + rounds / per_lag), steps / shortest)), 2)
 
 
-def count_rounds(spec: Spec, lanes: int, epoch: int, shards: int, steps: int, batch_size: int) -> int:
-    """The rounds for each of a lane's `shards`, which take `steps` steps each, in the epoch of that index."""
+def count_rounds(spec: Spec, replicas: int, epoch: int, portions: int, steps: int, batch_size: int) -> int:
+    """The rounds for each of a replica's `portions`, of `steps` steps each, in the epoch of that index."""
     per_lag, shortest = _limits(spec.optimizer)
     longest = min(max(MOST_ROWS, MOST_WORK / spec.parameter_count) / batch_size, MOST_STEPS)
-    wanted = math.ceil(max(per_lag * (lanes - 1) / (epoch + 1) / shards, steps / longest))
+    wanted = math.ceil(max(per_lag * (replicas - 1) / (epoch + 1) / portions, steps / longest))
     return max(min(wanted, int(steps / shortest)), 1)
 
 
-def block_momentum(optimizer: Optimizer, lanes: int, steps: int) -> float:
+def block_momentum(optimizer: Optimizer, replicas: int, steps: int) -> float:
     """Less than 1 - 1/P if a round is too short for the optimizer's own momentum to die down.
 
     A share inertia^(steps / 2) of an oscillation outlives a round, perhaps with its sign reversed, and
     the rounds amplify it unless share * (1 + 2 * momentum) < 1. The 3 below leaves a margin.
     """
     share = max(_inertia(optimizer) ** (steps / 2), 1e-9)
-    return min(1 - 1 / lanes, (1 / share - 1) / 3)
+    return min(1 - 1 / replicas, (1 / share - 1) / 3)
 
 
 def warmed_up(momentum: float, rounds_done: int) -> float:

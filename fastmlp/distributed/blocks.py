@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data import checks
-from ..data.rows import Array, Rows, as_dense
+from ..data import checks, splits
+from ..data.fingerprints import fingerprint
+from ..data.rows import Array, Data, Rows, as_dense
 from ..optional import require
 from ..spec.network import Spec
 from ..training import passes
@@ -76,10 +77,7 @@ def _check(spec: Spec, role: str, by_class: bool, X: Any, y: Any, weights: Any =
         if by_class:
             checks.class_weights({}, y, spec)
         if weights is not None:
-            weights = checks.numbers(f"{role}sample_weight", weights)
-            if weights.any() or weights.size != len(y):  # one block's weights may all be zero
-                checks.row_weights(f"{role}sample_weight", weights, None, y, spec)
-            weights = weights.reshape(-1).astype(float)
+            weights = checks.sample_weights(f"{role}sample_weight", weights, len(y))
     except (TypeError, ValueError) as error:
         return error
     return X, y, weights
@@ -101,7 +99,7 @@ def _weigh(part: Part, largest: float, class_factors: Array | None, dtype: str) 
     weights = np.ones(len(y)) if given is None else given / largest
     if class_factors is not None:
         weights *= class_factors[y.reshape(-1).astype(np.intp)]
-    return X, y, np.where(weights < 1e-30, 0, weights).astype(dtype)
+    return X, y, checks.flushed(weights, dtype)
 
 
 def _sized(client: Any, array: Any) -> Any:
@@ -144,14 +142,23 @@ def checked(
     largest = max(report.largest for report in reports)
     totals = np.sum([report.totals * (report.largest / (largest or 1)) for report in reports], axis=0)
     factors = None if not classes else checks.class_weights(class_weight, np.arange(classes), spec, totals)
-    if not np.any(totals if factors is None else totals * factors):
-        raise ValueError("all weights are zero; at least one row must have a weight above 0")
+    checks.require_weight(totals if factors is None else totals * factors)
     if sample_weight is not None or factors is not None:
         factors = None if factors is None else factors / factors[totals > 0].max()
         parts = client.map(
             _weigh, parts, largest=largest, class_factors=factors, dtype=spec.dtype, pure=False
         )
     return Blocks(parts, sizes, sum(report.size for report in reports) / len(X))
+
+
+def _fingerprint(part: Part, first_row: int, dtype: str) -> int:
+    return fingerprint(Data(*part), dtype, first_row)
+
+
+def fingerprint_of(client: Any, blocks: Blocks, dtype: str) -> int:
+    starts = np.cumsum([0, *blocks.sizes[:-1]]).tolist()
+    parts: list[int] = client.gather(client.map(_fingerprint, blocks.parts, starts, dtype=dtype, pure=False))
+    return sum(parts) % 2**64
 
 
 def take(part: Part, rows: Array) -> Part:
@@ -165,11 +172,8 @@ def _held_before(row: Any, held: int, rows: int) -> Any:
 
 
 def _side(part: Part, first_row: int, held: int, rows: int, seed: int, side: int) -> Part:
-    y = part[1]
-    order = passes.stream(seed, passes.SPLIT, first_row).permutation(len(y))
-    if y.size == len(y):
-        order = order[np.argsort(y.reshape(-1)[order], kind="stable")]
-    chosen = np.diff(_held_before(first_row + np.arange(len(y) + 1), held, rows))
+    order = splits.ranked(part[1], passes.stream(seed, passes.SPLIT, first_row))
+    chosen = np.diff(_held_before(first_row + np.arange(len(order) + 1), held, rows))
     return take(part, np.sort(order[chosen == side]))
 
 
@@ -180,14 +184,11 @@ def _has_weight(part: Part) -> bool:
 def hold_out(client: Any, blocks: Blocks, share: float, seed: int) -> list[Blocks]:
     """Training and validation rows, with each class shared in proportion, whatever the cluster's size."""
     rows, edges, sides = blocks.rows, np.cumsum([0, *blocks.sizes]), []
-    held = max(round(share * rows), 1)
-    if held >= rows:
-        raise ValueError(f"validation={share} leaves none of the {rows} rows to train on")
+    held = splits.held_count(share, rows)
     counts = np.diff(_held_before(edges, held, rows))
     for side, sizes in enumerate((blocks.sizes - counts, counts)):
         task = partial(_side, held=held, rows=rows, seed=seed, side=side)
         parts = client.map(task, blocks.parts, edges[:-1].tolist(), pure=False)
-        if not any(client.gather(client.map(_has_weight, parts, pure=False))):
-            raise ValueError(f"validation={share} leaves only rows of weight zero on one side of the split")
+        splits.require_weight(share, any(client.gather(client.map(_has_weight, parts, pure=False))))
         sides.append(Blocks(parts, sizes.tolist(), blocks.row_bytes))
     return sides

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from ..data.names import aligned
 from ..data.rows import Array, State
-from ..model import Model
+from ..learner import Learner, MakeBackend
+from ..model import Model, as_model, learner_of
 from ..optional import require
 from .blocks import as_array, renumbered
 
 
-def _load(kind: type[Model], header: dict[str, Any], arrays: State) -> Model:
-    model = kind.unpack(header, arrays)
+def _load(kind: type[Model], make_backend: MakeBackend, header: dict[str, Any], arrays: State) -> Model:
+    model = as_model(Learner.unpack(header, arrays, make_backend), kind)
     model.threads = 1  # Dask runs a block on each of a worker's threads
     return model
 
@@ -32,13 +34,12 @@ def _block(X: Any, model: Model, first_row: Array, method: str, empty: Array) ->
 
 
 def _blockwise(model: Model, X: Any, method: str) -> Any:
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a fastmlp.MLP, not {type(model).__name__}")
-    X, da = as_array("X", model._aligned(X)), require("dask.array", "dask")
+    learner = learner_of(model)
+    X, da = as_array("X", aligned("X", X, model.feature_names)), require("dask.array", "dask")
     row = (model.inputs,) if np.isnan(X.shape[1:]).any() else X.shape[1:]
     empty = getattr(model, method)(np.zeros((1, *row), model.dtype))[:0]  # refuses a wrong width or loss now
     # One task makes the model, so a worker fetches it once, however many blocks it predicts.
-    load = partial(_load, type(model), *model.pack(optimizer_state=False))
+    load = partial(_load, type(model), learner.make_backend, *learner.pack(optimizer_state=False))
     shared = require("dask", "dask").delayed(load, name="model", pure=False)()
     starts = da.from_array(np.cumsum([0, *X.chunks[0][:-1]]), 1)
     return da.blockwise(

@@ -1,49 +1,45 @@
-"""What a worker does with one shard. Each task is a pure function, so Dask can repeat a lost one."""
+"""What a worker does with one portion. Each task is a pure function, so Dask can repeat a lost one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..backend import Conventions, Totals
+from ..backend import Totals
 from ..data.rows import Array, State
-from ..model import Model
+from ..learner import MAX_THREADS, Learner, MakeBackend
 from ..optional import require
-from ..spec.distortion import Distortion
 from ..training import passes
-from ..training.schedules import Schedule
+from ..training.calibration import statistics_of
+from ..training.loop import has_diverged
 from .averaging import Update, look_ahead
 from .blocks import Part
-from .shards import as_data
+from .portions import as_data
 
-LANE = 100  # a random stream apart from those of `training`
+REPLICA = 100  # a random stream apart from those of `training`
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Assignment:
     """What stays the same throughout a fit."""
 
-    kind: type[Model]
+    make_backend: MakeBackend
     threads: int | None
-    conventions: Conventions
-    epochs: int
-    batch_size: int
-    shuffle: bool
-    schedule: Schedule
-    distortion: Distortion | None
+    course: passes.Course
 
-    def model(self, header: dict[str, Any], arrays: State) -> Model:
+    def learner(self, header: dict[str, Any], arrays: State) -> Learner:
         """The packed model, with this task's share of the worker's threads."""
-        model, worker = self.kind.unpack(header, arrays), require("distributed", "dask").get_worker().state
+        learner = Learner.unpack(header, arrays, self.make_backend)
+        worker = require("distributed", "dask").get_worker().state
         share = max(worker.nthreads // max(worker.executing_count, 1), 1)
-        model.backend.threads, model.backend.conventions = min(share, self.threads or share), self.conventions
-        return model
+        learner.threads = min(share, self.threads or share, MAX_THREADS)
+        return learner
 
 
 @dataclass(frozen=True)
 class Round:
-    """Round `index` of the `count` that cover a shard, which is number `turn` of the epoch's `turns`."""
+    """Round `index` of the `count` that cover a portion, which is number `turn` of the epoch's `turns`."""
 
     epoch: int
     passes: int  # over data, in the model's life
@@ -54,19 +50,21 @@ class Round:
     momentum: float
 
 
-def train(recipe: Recipe, now: Round, lane: int, start: Update, part: Part) -> Update:
-    """One lane's round. It returns no arrays if it has nothing to add to the mean."""
+def train(assignment: Assignment, now: Round, replica: int, start: Update, part: Part) -> Update:
+    """One replica's round. It returns no arrays if it has nothing to add to the mean."""
     header, arrays, so_far = start
     if not math.isfinite(so_far.loss):
         return header, {}, Totals(0, 0, 0)
-    # With a seed of its own, each lane has its own dropout masks, distortions and order of rows.
-    seed = int(passes.stream(header["spec"]["seed"], LANE, lane).integers(2**63))
-    model = recipe.model(header | {"spec": header["spec"] | {"seed": seed}}, look_ahead(arrays, now.momentum))
-    data = as_data(part, model.backend.spec)
+    # With a seed of its own, each replica has its own dropout masks, distortions and order of rows.
+    seed = int(passes.stream(header["spec"]["seed"], REPLICA, replica).integers(2**63))
+    learner = assignment.learner(
+        header | {"spec": header["spec"] | {"seed": seed}}, look_ahead(arrays, now.momentum)
+    )
+    data = as_data(part, learner.spec)
     order = np.arange(len(data))
-    if recipe.shuffle:
+    if assignment.course.shuffle:
         passes.stream(seed, passes.SHUFFLE, now.passes * now.turns + now.turn).shuffle(order)
-    steps = passes.plan_steps(len(data), recipe.batch_size, model.backend.spec.batch_norm)
+    steps = passes.plan_steps(len(data), assignment.course.batch_size, learner.spec.batch_norm)
     first, last = (steps.count * index // now.count for index in (now.index, now.index + 1))
     data = data.select(
         order[first * steps.batch_size : None if last == steps.count else last * steps.batch_size]
@@ -75,39 +73,40 @@ def train(recipe: Recipe, now: Round, lane: int, start: Update, part: Part) -> U
         return header, {}, Totals(len(data), 0, 0)
     rounds = now.turns * now.count  # the schedule sees each round as one of many short epochs
     position = now.epoch * rounds + now.turn * now.count + now.index
-    *_, totals = model.run_epoch(
-        data, recipe.batch_size, False, recipe.schedule, recipe.epochs * rounds, recipe.distortion, position
-    )
-    if not model.backend.state_is_finite():
+    course = replace(assignment.course, epochs=assignment.course.epochs * rounds, shuffle=False)
+    *_, totals = learner.train_epoch(data, course, position)
+    if not learner.is_finite():
         return header, {}, totals._replace(loss=math.nan)
-    return *model.pack(), totals
+    return *learner.pack(), totals
 
 
 def totals_of(update: Update) -> Totals:
     return update[2]
 
 
-def blew_up(recipe: Recipe, loss: float, first_loss: float | None, start: Update, part: Part) -> bool:
+def blew_up(assignment: Assignment, loss: float, first_loss: float | None, start: Update, part: Part) -> bool:
     """Whether the loss of an epoch that began at `start` is absurd for these rows."""
-    backend = recipe.model(*start[:2]).backend
-    data = as_data(part, backend.spec)
-    return bool(data.total_weight) and passes.has_diverged(
-        backend, data, loss, backend.snapshot(), first_loss
-    )
+    learner = assignment.learner(*start[:2])
+    data = as_data(part, learner.spec)
+    return bool(data.total_weight) and has_diverged(learner, data, loss, first_loss)
 
 
-def statistics(recipe: Recipe, state: Update, part: Part) -> State:
-    """BatchNorm's statistics on a sample of the shard."""
-    backend = recipe.model(*state[:2]).backend
-    passes.calibrate(backend, as_data(part, backend.spec), recipe.distortion)
-    return {name: array for name, array in backend.read().items() if "running" in name}
+def statistics(assignment: Assignment, state: Update, part: Part) -> State:
+    """BatchNorm's statistics on a sample of the portion."""
+    learner = assignment.learner(*state[:2])
+    learner.calibrate(as_data(part, learner.spec), assignment.course.distortion)
+    return statistics_of(learner.read())
 
 
 def score(
-    recipe: Recipe, outputs: bool, state: Update, part: Part
+    assignment: Assignment, outputs: bool, state: Update, part: Part
 ) -> tuple[float, dict[str, float], list[Array]]:
-    """The shard's total weight, its mean figures and, on request, its targets and outputs."""
-    model = recipe.model(*state[:2])
-    data = as_data(part, model.backend.spec)
-    pair = [part[1], model.outputs(data.X, len(model.layers), model.loss.link)] if outputs else []
-    return data.total_weight, model.figures(data, {}) if data.total_weight else {}, pair
+    """The portion's total weight, its mean figures and, on request, its targets and outputs."""
+    learner = assignment.learner(*state[:2])
+    data = as_data(part, learner.spec)
+    pair = (
+        [part[1], learner.outputs(data.X, len(learner.spec.layers), learner.spec.loss.link)]
+        if outputs
+        else []
+    )
+    return data.total_weight, learner.figures(data, {}) if data.total_weight else {}, pair

@@ -1,5 +1,6 @@
 """What the classifier and the regressor share: fitting, predicting and converting."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Sequence
@@ -10,8 +11,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from ..backend import Conventions
-from ..data.rows import Array, Data, Rows
-from ..model import MLP
+from ..data.names import Names, aligned
+from ..data.rows import Array, Data, Rows, State
+from ..io import files, migration, values
+from ..learner import Learner
+from ..model import MLP, as_model
+from ..spec.network import Spec
 from . import inputs, lbfgs, stochastic
 from .settings import Settings
 from .weights import COEFS, INTERCEPTS, Weights, rebuilt
@@ -25,7 +30,7 @@ def _weight_list(kind: int, name: str, meaning: str) -> property:
 
     def assign(self: "Estimator", arrays: Sequence[Array]) -> None:
         weights = self.__dict__.get("_weights") or Weights(None)
-        if weights.model.backend.spec.batch_norm if weights.model else self.batch_norm:
+        if weights.learner.spec.batch_norm if weights.learner else self.batch_norm:
             raise ValueError(f"{name} cannot be assigned with batch_norm=True, which is folded into it")
         self._weights = weights.assigned(kind, arrays)
 
@@ -36,6 +41,7 @@ class Estimator(Settings):
     _counterpart: ClassVar[type]  # scikit-learn's class
     _takes_labels: ClassVar[bool]
     _weights: Weights
+    _names = Names()  # of the columns that `feature_names_in_` does not cover
 
     coefs_ = _weight_list(COEFS, "coefs_", "Each layer's weight matrix, inputs x units.")
     intercepts_ = _weight_list(INTERCEPTS, "intercepts_", "Each layer's biases.")
@@ -44,7 +50,7 @@ class Estimator(Settings):
         """Set `n_outputs_`, `out_activation_` and whatever else the first targets decide."""
         raise NotImplementedError
 
-    def _targets(self, name: str, y: Any, model: MLP) -> Array:
+    def _targets(self, name: str, y: Any, spec: Spec) -> Array:
         """The targets as the kernels read them."""
         raise NotImplementedError
 
@@ -63,26 +69,26 @@ class Estimator(Settings):
         tags.input_tags.sparse = True
         return tags
 
-    def _network(self) -> MLP:
+    def _network(self) -> Learner:
         if "_weights" not in self.__dict__:
             check_is_fitted(self)
-        model = self._weights.current(self._build)
-        link = model.backend.spec.loss.link
+        learner = self._weights.current(self._build)
+        link = learner.spec.loss.link
         if self.__dict__.get("out_activation_", link) != link:
             raise ValueError(
                 f"out_activation_ was set to {self.out_activation_!r}, but the loss needs {link!r}. "
                 "For the values before it, set it back and call to_model().layer_output(X)"
             )
-        if model.backend.threads != self.threads:
-            model.threads = self.threads
-        return model
+        if learner.threads != self.threads:
+            learner.threads = self.threads
+        return learner
 
     def _outputs(self, X: Any, link: str | None = None) -> Array:
         """A link function, by default the loss's own, of the last layer's output."""
-        model, X = self._network(), inputs.rows_to_predict(self, X)
-        spec = model.backend.spec
+        learner, X = self._network(), inputs.rows_to_predict(self, aligned("X", X, self._names.features))
+        spec = learner.spec
         try:
-            outputs = model.outputs(X, len(spec.layers), link or spec.loss.link)
+            outputs = learner.outputs(X, len(spec.layers), link or spec.loss.link)
         except ValueError:
             inputs.explain(self, X=X)
             raise
@@ -93,18 +99,28 @@ class Estimator(Settings):
             outputs /= outputs.sum(axis=1, keepdims=True)
         return outputs
 
-    def _data(self, model: MLP, X: Rows, y: Any, sample_weight: Any, role: str = "") -> tuple[Data, float]:
+    def _read(self, X: Any, y: Any, first: bool) -> tuple[Rows, Any]:
+        """Rows and targets that have passed scikit-learn's checks, with their columns matched by name."""
+        rows, targets = (X, y) if first else self._names.align(X, y)[:2]
+        rows, targets = inputs.rows_to_fit(self, rows, targets, first, self._takes_labels)
+        if first:
+            self._names = Names().after(None if hasattr(self, "feature_names_in_") else X, y)
+        return rows, targets
+
+    def _data(
+        self, learner: Learner, X: Rows, y: Any, sample_weight: Any, role: str = ""
+    ) -> tuple[Data, float]:
         """Data that the kernels can trust, and what its weights were divided by."""
         try:
-            rows, targets = inputs.trusted_rows(f"X{role}", X, model), self._targets(f"y{role}", y, model)
+            rows, targets = learner.rows(f"X{role}", X), self._targets(f"y{role}", y, learner.spec)
         except ValueError:
             inputs.explain(self, **{f"X{role}": X, f"y{role}": y})
             raise
         name = f"sample_weight{role}"
-        weights, unit = inputs.row_weights(name, sample_weight, self._class_weight(), targets, model)
+        weights, unit = inputs.row_weights(name, sample_weight, self._class_weight(), targets, learner.spec)
         return Data(rows, targets, weights), unit
 
-    def _first_network(self, X: Rows, rng: np.random.RandomState) -> MLP:
+    def _first_network(self, X: Rows, rng: np.random.RandomState) -> Learner:
         for name in [name for name in self.__dict__ if name in _RECORDS]:
             delattr(self, name)
         widths = [X.shape[1], *self._hidden_sizes(), self.n_outputs_]
@@ -112,18 +128,18 @@ class Estimator(Settings):
         self._weights = Weights(self._initialised(widths, "float32" if X.dtype == "f4" else "float64", rng))
         return self._network()
 
-    def _continued_network(self) -> MLP:
+    def _continued_network(self) -> Learner:
         """The fitted weights, under the activation, dropout and loss that the parameters name now."""
-        model = self._network()
-        spec = model.backend.spec
+        learner = self._network()
+        spec = learner.spec
         layers = self._layers(spec.widths)
         if layers[0].batch_norm != spec.batch_norm:
             raise ValueError("training cannot continue after a change of batch_norm")
         if (layers, self._loss()) != (spec.layers, spec.loss):
-            self._weights = Weights(rebuilt(model, self._build, spec.widths, spec.dtype))
+            self._weights = Weights(rebuilt(learner, self._build, spec.widths, spec.dtype))
             self.out_activation_ = self._loss().link
             return self._network()
-        return model
+        return learner
 
     def _check_combination(self, incremental: bool, validation: tuple[Any, Any, Any] | None) -> None:
         if incremental and self.early_stopping and self.solver != "lbfgs":
@@ -149,38 +165,33 @@ class Estimator(Settings):
             self._validate_params()
         self._check_combination(incremental, validation)
         try:
-            X, y = inputs.rows_to_fit(self, X, y, first, self._takes_labels)
+            X, y = self._read(X, y, first)
             rng = check_random_state(self.random_state) if first or not incremental else self.random_state
             if first or (self._takes_labels and "classes_" not in before):  # weights may have been assigned
                 self._learn_outputs(y, classes)
             elif not incremental:
                 self._check_warm_start(y)
-            model = self._first_network(X, rng) if first else self._continued_network()
-            (data, unit), held = self._data(model, X, y, sample_weight), None
+            learner = self._first_network(X, rng) if first else self._continued_network()
+            (data, unit), held = self._data(learner, X, y, sample_weight), None
             if validation is not None:
-                X, y = inputs.rows_to_fit(self, *validation[:2], False, self._takes_labels)
-                held, _ = self._data(model, X, y, validation[2], "_val")
-            backend, penalty = model.backend, float(self.alpha) / unit
-            if backend.conventions.penalty != penalty or not backend.conventions.late_eps:
-                backend.conventions = Conventions(penalty, True, -math.log(np.finfo(model.dtype).eps))
-            with model.changing():
-                snapshot = None if first else backend.snapshot()
-                try:
-                    if self.solver == "lbfgs":
-                        lbfgs.solve(self, model, data)
-                        stochastic.require_finite(model)
-                    else:
-                        stochastic.solve(self, model, data, held, rng, incremental)
-                except BaseException:
-                    if snapshot is not None:
-                        backend.restore(snapshot)
-                        if not backend.state_is_finite():
-                            backend.reset_optimizer()
-                    raise
+                X, y = self._read(*validation[:2], first=False)
+                held, _ = self._data(learner, X, y, validation[2], "_val")
+            penalty = float(self.alpha) / unit
+            if learner.conventions.penalty != penalty or not learner.conventions.late_eps:
+                learner.conventions = Conventions(penalty, True, -math.log(np.finfo(learner.spec.dtype).eps))
+            # A first fit has no weights to go back to, and the loop itself undoes a lone pass.
+            with (
+                learner.changing(),
+                contextlib.nullcontext() if first or incremental else learner.undone_on_error(),
+            ):
+                if self.solver == "lbfgs":
+                    lbfgs.solve(self, learner, data)
+                else:
+                    stochastic.solve(self, learner, data, held, rng, incremental)
         except BaseException:
             self.__dict__ = before
             raise
-        self._weights = self._weights.trained(model)
+        self._weights = self._weights.trained(learner)
         return self
 
     def fit(
@@ -202,10 +213,35 @@ class Estimator(Settings):
         given = any(part is not None for part in validation)
         return self._fit(X, y, sample_weight, False, validation if given else None)
 
+    def _pack(self) -> tuple[dict[str, Any], dict[str, Any], State]:
+        """The attributes that are plain values, and the weights as JSON and arrays."""
+        attributes = {name: tuple(value) if name in _TUPLES else value for name, value in vars(self).items()}
+        header, arrays = self._weights.pack() if attributes.pop("_weights", None) else ({}, {})
+        return attributes, header, arrays
+
+    def _unpack(self, attributes: dict[str, Any], header: dict[str, Any], arrays: State) -> None:
+        for name, value in attributes.items():
+            self.__dict__[name] = _TUPLES[name](*value) if name in _TUPLES else value
+        if header:
+            self._weights = Weights.unpack(header, arrays)
+
+    def save(self, path: files.FilePath) -> None:
+        """Write the parameters, the fitted attributes and the network to one file, atomically."""
+        self._network()
+        attributes, header, arrays = self._pack()
+        header |= {"classifier": self._takes_labels, "attributes": values.encoded(attributes)}
+        files.write(path, "estimator", header, arrays)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"packed": self._pack()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._unpack(*(state["packed"] if "packed" in state else migration.estimator_state(state)))
+
     def to_model(self) -> MLP:
         """An independent copy of the fitted network. Two classes have one logistic output."""
-        model = MLP.unpack(*self._network().pack())
-        model.threads = self.threads
+        model = as_model(copy.deepcopy(self._network()), MLP)
+        model.feature_names, model.target_names = self._names.features, self._names.targets
         if hasattr(self, "feature_names_in_"):
             model.feature_names = list(self.feature_names_in_)
         return model
@@ -219,12 +255,14 @@ class Estimator(Settings):
         known, source = cls._get_param_names(), vars(fitted)
         estimator = cls(**copy.deepcopy({name: source[name] for name in known if name in source}))
         for name, value in source.items():
-            if name.endswith("_") or name in ("_label_binarizer", "_no_improvement_count"):
+            if name.endswith("_") or name == "_no_improvement_count":
                 setattr(estimator, name, copy.deepcopy(value))
+        estimator._sparse_labels = "_label_binarizer" in source and source["_label_binarizer"].sparse_input_
         estimator._weights = Weights(estimator._network())
         return estimator
 
 
+_TUPLES = {"_names": Names, "_rate_rule": stochastic.RateRule}  # packed without their class
 _RECORDS = frozenset(
     ("loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_", "_rate_rule")
 )

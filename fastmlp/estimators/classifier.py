@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import neural_network
 from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import LabelBinarizer
@@ -12,9 +13,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import is_multilabel, unique_labels
 
 from ..data import checks
+from ..data.names import aligned
 from ..data.rows import Array
-from ..model import MLP
 from ..spec.losses import Loss
+from ..spec.network import Spec
 from .base import Estimator
 from .inputs import class_factors
 
@@ -63,6 +65,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         The most threads to use; None for as many as help and are available. Results do not depend on it.
     """
 
+    __module__ = "fastmlp"  # the name that pickles hold
     _counterpart = neural_network.MLPClassifier
     _takes_labels = True
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -72,6 +75,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     }
     loss = "log_loss"
     classes_: Array
+    _sparse_labels = False  # multi-label targets came as a sparse matrix, and so do predictions
 
     def __init__(
         self,
@@ -117,8 +121,8 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return Loss(name, label_smoothing=self.label_smoothing)
 
     def _learn_outputs(self, y: Any, classes: Any) -> None:
-        self._label_binarizer = LabelBinarizer().fit(y if classes is None or y.ndim == 2 else classes)
-        found, kind = self._label_binarizer.classes_, self._label_binarizer.y_type_
+        binarizer = LabelBinarizer().fit(y if classes is None or y.ndim == 2 else classes)
+        found, kind, self._sparse_labels = binarizer.classes_, binarizer.y_type_, binarizer.sparse_input_
         self.classes_ = found if classes is None else unique_labels(classes)
         self.n_outputs_ = 1 if kind == "binary" else len(found)
         self.out_activation_ = "softmax" if kind == "multiclass" else "logistic"
@@ -131,8 +135,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
                 f"Previously got {self.classes_}, `y` has {classes}"
             )
 
-    def _targets(self, name: str, y: Any, model: MLP) -> Array:
-        spec = model.backend.spec
+    def _targets(self, name: str, y: Any, spec: Spec) -> Array:
         softmax = self.out_activation_ == "softmax"
         if not softmax and spec.outputs > 1:
             flags = checks.numbers(name, y)
@@ -181,15 +184,10 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         if getattr(self, "out_activation_", None) == "softmax":
             positions = self._outputs(X, "argmax")
         else:
-            probabilities = self._outputs(X, "logistic")
-            positions = probabilities > 0.5
+            positions = self._outputs(X, "logistic") > 0.5
             if positions.shape[1] > 1:
-                binarizer = getattr(self, "_label_binarizer", None)
-                sparse = binarizer is not None and binarizer.sparse_input_
                 return (
-                    self._label_binarizer.inverse_transform(probabilities)
-                    if sparse
-                    else positions.astype(int)
+                    sparse.csr_matrix(positions, dtype=int) if self._sparse_labels else positions.astype(int)
                 )
         return self.classes_.take(positions.ravel().astype(np.intp), mode="clip")  # there may be one class
 
@@ -202,3 +200,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         """The logarithm of `predict_proba`."""
         probabilities = self.predict_proba(X)
         return np.log(probabilities, out=probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that `predict` gets right."""
+        return float(super().score(X, aligned("y", y, self._names.targets), sample_weight))

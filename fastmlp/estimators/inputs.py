@@ -13,13 +13,12 @@ from sklearn.utils.validation import validate_data
 
 from ..data import checks
 from ..data.rows import Array, Rows, is_direct
-from ..model import MLP
 from ..spec import options
+from ..spec.network import Spec
 
 SPARSE = ("csr", "csc", "coo")
 TRAINING_TYPES = (np.float64, np.float32, np.uint8)  # others become the first
-FEW_ROWS = 256  # a longer frame, which may be sparse, is left to scikit-learn
-FEW_VALUES = 4096  # up to here NumPy finds a NaN sooner than a kernel can be called
+SHORT_FRAME = 256  # a longer frame, which may be sparse, is left to scikit-learn
 
 
 def _plain(values: Any, kinds: str) -> Array | None:
@@ -33,7 +32,7 @@ def _plain_rows(estimator: Any, X: Any) -> Array | None:
     known = estimator.__dict__
     names = known.get("feature_names_in_")
     if names is not None:
-        frame = type(X) is getattr(sys.modules.get("pandas"), "DataFrame", None) and len(X) <= FEW_ROWS
+        frame = type(X) is getattr(sys.modules.get("pandas"), "DataFrame", None) and len(X) <= SHORT_FRAME
         X = X.to_numpy() if frame and X.columns.tolist() == list(names) else None
     rows = _plain(X, "biuf")
     return rows if rows is not None and rows.shape[1:] == (known.get("n_features_in_"),) else None
@@ -68,17 +67,6 @@ def rows_to_fit(estimator: Any, X: Any, y: Any, reset: bool, labels: bool) -> tu
     return rows, column_or_1d(targets, warn=True) if targets.shape[1:] == (1,) else targets
 
 
-def trusted_rows(name: str, X: Rows, model: MLP) -> Rows:
-    """Rows from `rows_to_fit`, as the kernels may read them."""
-    spec = model.backend.spec
-    if not (isinstance(X, np.ndarray) and X.shape[1] == spec.inputs):
-        return checks.features(name, X, spec)
-    few = X.size <= FEW_VALUES and X.dtype == spec.dtype
-    if not (np.count_nonzero(np.isfinite(X)) == X.size if few else model.backend.is_finite(X)):
-        checks.refuse_features(name, X, spec)
-    return X
-
-
 def explain(estimator: Any, **arrays: Any) -> None:
     """Raise scikit-learn's error for a NaN or an infinity in one of the arrays, if there is one."""
     for name, values in arrays.items():
@@ -101,16 +89,11 @@ def class_factors(class_weight: dict[Any, Any], classes: Array) -> list[float]:
     return [options.real(f"class_weight[{label!r}]", class_weight.get(label, 1)) for label in labels]
 
 
-def row_weights(name: str, given: Any, class_weight: Any, y: Array, model: MLP) -> tuple[Array | None, float]:
+def row_weights(name: str, given: Any, class_weight: Any, y: Array, spec: Spec) -> tuple[Array | None, float]:
     """Weights with a largest value of one, and what they were divided by."""
     if given is None and class_weight is None:
         return None, 1.0
-    spec, weights = model.backend.spec, np.ones(len(y))
-    if given is not None:
-        given = checks.numbers(name, given)
-        given = given if given.ndim else given * weights
-        checks.row_weights(name, given, None, y, spec)
-        weights = given.reshape(-1).astype(float)
+    weights = np.ones(len(y)) if given is None else checks.sample_weights(name, given, len(y))
     if class_weight is not None:
-        weights *= checks.class_weights(class_weight, y, spec, weights)
+        weights = weights * checks.class_weights(class_weight, y, spec, weights)
     return checks.row_weights(name, weights, None, y, spec), float(weights.max())

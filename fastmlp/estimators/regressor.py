@@ -9,10 +9,11 @@ from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..data import checks
+from ..data.names import aligned
 from ..data.rows import Array
-from ..model import MLP
 from ..spec import losses
 from ..spec.losses import Loss
+from ..spec.network import Spec
 from .base import Estimator
 
 
@@ -40,6 +41,7 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         The most threads to use; None for as many as help and are available. Results do not depend on it.
     """
 
+    __module__ = "fastmlp"  # the name that pickles hold
     _counterpart = neural_network.MLPRegressor
     _takes_labels = False
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -91,8 +93,8 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
     def _learn_outputs(self, y: Any, classes: Any) -> None:
         self.n_outputs_, self.out_activation_ = 1 if y.ndim == 1 else y.shape[1], self._loss().link
 
-    def _targets(self, name: str, y: Any, model: MLP) -> Array:
-        return checks.targets(name, y, y.shape[0], model.backend.spec)
+    def _targets(self, name: str, y: Any, spec: Spec) -> Array:
+        return checks.targets(name, y, y.shape[0], spec)
 
     def _validation_score(self, outputs: Array, y: Array, weights: Array | None) -> float:
         """The mean R^2 of the outputs. A constant target scores 1 if it is met, else 0."""
@@ -111,3 +113,7 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """Each row's value, or its values if there are several targets."""
         outputs = self._outputs(X)
         return outputs.ravel() if outputs.shape[1] == 1 else outputs
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R^2 of `predict`."""
+        return float(super().score(X, aligned("y", y, self._names.targets), sample_weight))

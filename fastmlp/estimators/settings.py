@@ -13,12 +13,17 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..data.rows import Array, State
 from ..kernels import layout
-from ..model import MLP
+from ..learner import MAX_THREADS, Learner
 from ..spec import options
 from ..spec.layers import Dense
 from ..spec.losses import Loss
-from ..stateful import MAX_THREADS
+from ..spec.network import Spec
+from ..spec.optimizers import Adam
 
+NOT_FINITE = (
+    "Solver produced non-finite parameter weights. Scale the features and targets, "
+    "or lower learning_rate_init."
+)
 _RENAMED = {None: "identity", "sigmoid": "logistic"}
 ACTIVATIONS = {_RENAMED.get(name, name): name for name in layout.ACTIVATIONS}  # scikit-learn's name: ours
 
@@ -65,27 +70,29 @@ class Settings(BaseEstimator):  # type: ignore[misc]
     def _layers(self, widths: Sequence[int]) -> tuple[Dense, ...]:
         return _chain(tuple(widths[1:]), self.activation, self.batch_norm, self.dropout)
 
-    def _build(self, widths: Sequence[int], dtype: Any, seed: int = 0) -> MLP:
+    def _build(self, widths: Sequence[int], dtype: Any, seed: int = 0) -> Learner:
         """A network whose weights are yet to be written."""
-        return MLP(widths[0], self._layers(widths), self._loss(), dtype=dtype, seed=seed)
+        return Learner(Spec(widths[0], self._layers(widths), self._loss(), Adam(), dtype, seed))
 
-    def _initialised(self, widths: Sequence[int], dtype: Any, rng: np.random.RandomState) -> MLP:
+    def _initialised(self, widths: Sequence[int], dtype: Any, rng: np.random.RandomState) -> Learner:
         """Glorot's uniform weights and biases, drawn in scikit-learn's order."""
         noisy = self.dropout or self.batch_norm  # otherwise the stream must stay in step with scikit-learn's
-        model = self._build(widths, dtype, int(rng.randint(2**31)) if noisy else 0)
-        for i, layer in enumerate(model.layers):
+        learner = self._build(widths, dtype, int(rng.randint(2**31)) if noisy else 0)
+        for i, layer in enumerate(learner.spec.layers):
             bound = math.sqrt((2 if self.activation == "logistic" else 6) / (widths[i] + layer.units))
             state: State = {f"{i}.weight": rng.uniform(-bound, bound, (widths[i], layer.units))}
-            if not layer.batch_norm:
+            if layer.batch_norm:
+                state[f"{i}.gamma"] = state[f"{i}.running_var"] = np.ones(layer.units)
+            else:
                 state[f"{i}.bias"] = rng.uniform(-bound, bound, layer.units)
-            model.backend.write(state)
-        return model
+            learner.write(state)
+        return learner
 
     def _validation_score(self, outputs: Array, y: Array, weights: Array | None) -> float:
         """`score`, from the last layer's output and the kernels' form of the targets."""
         raise NotImplementedError
 
 
-def reported_share(model: MLP) -> float:
+def reported_share(learner: Learner) -> float:
     """scikit-learn descends the sum of the squared errors over outputs, and reports their mean."""
-    return 1 / model.backend.spec.outputs if model.loss.name == "squared_error" else 1.0
+    return 1 / learner.spec.outputs if learner.spec.loss.name == "squared_error" else 1.0

@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ import numpy as np
 
 from ..data.rows import State
 
-FORMAT_VERSION = 1
-MAX_HEADER_BYTES = 90_000_000  # safetensors reads at most 100 MB, but its older versions write more
+FORMAT_VERSION = 2
+MAX_HEADER_BYTES = 90_000_000  # safetensors reads at most 100 MB
+RENAME_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)  # in seconds
 FilePath = str | os.PathLike[str]
 
 
@@ -40,8 +42,22 @@ def check_writable(path: FilePath) -> None:
         raise PermissionError(f"cannot write {path}: the file is read-only")
 
 
-def replace_file(path: FilePath, content: bytes) -> None:
-    """Write `content`, so that at every moment `path` holds either all of it or what it held before."""
+def _rename(draft: Path, target: Path) -> None:
+    """On Windows this fails while a scanner or an indexer has either file open, which is seldom long."""
+    for pause in RENAME_PAUSES:
+        with contextlib.suppress(PermissionError):
+            draft.replace(target)
+            return
+        time.sleep(pause)
+    try:
+        draft.replace(target)
+    except PermissionError as error:
+        cause = "another program, such as a virus scanner, may have it open"
+        raise PermissionError(f"cannot replace {target} ({error.strerror}): {cause}") from None
+
+
+def replace_file(path: FilePath, *parts: bytes | memoryview) -> None:
+    """Write the parts, so that at every moment `path` holds either all of them or what it held before."""
     check_writable(path)
     target = Path(path).resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
@@ -49,26 +65,34 @@ def replace_file(path: FilePath, content: bytes) -> None:
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(content)
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        _rename(draft, target)
     finally:
         draft.unlink(missing_ok=True)
 
 
 def write(path: FilePath, kind: str, header: dict[str, Any], arrays: State) -> None:
-    from safetensors.numpy import save
-
+    """safetensors' own writer would order the metadata at random, and copy every array twice."""
     metadata = {
         "format": "fastmlp",
         "format_version": str(FORMAT_VERSION),
         "kind": kind,
         "header": json.dumps(header),
     }
-    if len(json.dumps(metadata)) > MAX_HEADER_BYTES:
+    index: dict[str, Any] = {"__metadata__": metadata}
+    parts, end = [], 0
+    for name in sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)):  # keeps each one aligned
+        array = np.ascontiguousarray(arrays[name])
+        code = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        index[name] = {"dtype": code, "shape": array.shape, "data_offsets": (end, end := end + array.nbytes)}
+        parts.append(array.reshape(-1).data)
+    text = json.dumps(index, separators=(",", ":")).encode()
+    if len(text) > MAX_HEADER_BYTES:
         raise ValueError(f"cannot write {path}: the metadata and names exceed {MAX_HEADER_BYTES:,} bytes")
-    replace_file(path, save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, metadata))
+    text += b" " * (-len(text) % 8)
+    replace_file(path, len(text).to_bytes(8, "little"), text, *parts)
 
 
 @contextlib.contextmanager
@@ -81,7 +105,7 @@ def _opened(path: FilePath) -> Iterator[tuple[Any, dict[str, str]]]:
             metadata = file.metadata() or {}
             if metadata.get("format") != "fastmlp":
                 raise ValueError("it is a safetensors file, but fastmlp did not write it")
-            if (version := int(metadata["format_version"])) != FORMAT_VERSION:
+            if not 1 <= (version := int(metadata["format_version"])) <= FORMAT_VERSION:
                 advice = (
                     "a newer fastmlp wrote it, so upgrade"
                     if version > FORMAT_VERSION

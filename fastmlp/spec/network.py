@@ -1,13 +1,11 @@
 """Everything that defines a model, apart from its state; and that definition as JSON."""
 
-import contextlib
 import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,29 +15,11 @@ from . import options
 from .embeddings import Categorical, Embedding, Periodic, PiecewiseLinear, check_embeddings
 from .layers import MAX_UNITS, Dense, Normal, Uniform
 from .losses import Loss
+from .memory import require_memory as require_memory
 from .optimizers import SGD, Adam, Optimizer
 
 MAX_LAYERS = 1000
 SCALE_FREE_LOSSES = ("squared_error", "absolute_error", "huber", "quantile")  # targets may be standardised
-# A container's limit under cgroups 2 and 1. Inside one, psutil still reports the host's memory.
-MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def require_memory(size: int, purpose: str) -> None:
-    """Refuse `size` bytes at once if the machine has not got them, rather than be killed later."""
-    if size < 2**28:
-        return
-    import psutil
-
-    available = psutil.virtual_memory().available
-    for path in MEMORY_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-            left = int(Path(path).read_text()) - psutil.Process().memory_info().rss
-            available = min(available, max(left, 0))
-    if size > available:
-        raise MemoryError(
-            f"{purpose} needs {size / 2**30:,.1f} GiB of memory, and {available / 2**30:,.1f} GiB is free"
-        )
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from ..data import checks
 from ..data.rows import Array
 from ..estimators.inputs import class_factors
 from ..io import files
+from ..learner import MAX_THREADS
 from ..spec import options
-from ..stateful import MAX_THREADS
 from . import columns, folds, screening, values
 from .encoding import Encoding, Table
 from .ensemble import Ensemble, train

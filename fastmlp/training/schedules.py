@@ -40,3 +40,6 @@ class Schedule:
             for wrong in np.flatnonzero(~(np.isfinite(factors) & (factors >= 0)))[:1]:
                 options.real(f"schedule({progress[wrong]:g})", factors[wrong])
         return factors * np.minimum((steps + 1) / (rising + 1), 1)
+
+
+CONSTANT = Schedule()

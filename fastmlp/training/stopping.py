@@ -1,11 +1,11 @@
-"""Early stopping: the rule, and holding out rows for it."""
+"""Early stopping: the rule, and following it through a run."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..data.rows import Data
 from ..spec import options
 
 
@@ -34,15 +34,29 @@ class EarlyStopping:
                 f"say whether {self.metric!r} is better high or low, with maximize=True or False"
             )
 
-    def judge(self, values: list[float]) -> tuple[int, bool]:
-        """The index of the best value so far, and whether to stop."""
-        maximize = self.metric.endswith("accuracy") if self.maximize is None else self.maximize
-        costs = np.nan_to_num(np.array(values) * (-1 if maximize else 1), nan=np.inf)
-        bar, improved = np.inf, 0
-        for epoch, cost in enumerate(costs.tolist()):
-            if cost < bar - self.min_delta:
-                bar, improved = cost, epoch
-        return int(np.argmin(costs)), len(costs) - 1 - improved >= self.patience
+
+class Patience:
+    """A rule's view of a run, an epoch at a time."""
+
+    def __init__(self, rule: EarlyStopping) -> None:
+        self.rule = rule
+        self.maximize = rule.metric.endswith("accuracy") if rule.maximize is None else rule.maximize
+        self.epochs = self.best_epoch = self.last_gain = 0
+        self.least = self.mark = math.inf  # the least cost, and the cost at the last gain of `min_delta`
+
+    def record(self, value: float) -> bool:
+        """Take in the next epoch's value, and say whether it is the best yet."""
+        epoch, cost = self.epochs, -value if self.maximize else value
+        self.epochs += 1
+        if cost < self.mark - self.rule.min_delta:
+            self.mark, self.last_gain = cost, epoch
+        if cost < self.least:
+            self.least, self.best_epoch = cost, epoch
+        return self.best_epoch == epoch
+
+    @property
+    def has_run_out(self) -> bool:
+        return self.epochs - 1 - self.last_gain >= self.rule.patience
 
 
 def stopping_options(early_stopping: Any, validation: Any) -> tuple[EarlyStopping | None, Any]:
@@ -61,20 +75,3 @@ def stopping_options(early_stopping: Any, validation: Any) -> tuple[EarlyStoppin
         early_stopping = EarlyStopping()
     holds_out = validation is None and early_stopping.metric.startswith("val_")
     return early_stopping, 0.1 if holds_out else validation
-
-
-def hold_out(data: Data, share: float, rng: np.random.Generator) -> tuple[Data, Data]:
-    """Training and validation rows, with each class shared in proportion."""
-    rows = len(data)
-    held = max(round(share * rows), 1)
-    if held >= rows:
-        raise ValueError(f"validation={share} leaves none of the {rows} rows to train on")
-    order = rng.permutation(rows)
-    if data.y is not None and data.y.size == rows:
-        order = order[np.argsort(data.y.reshape(-1)[order], kind="stable")]
-    chosen = np.zeros(rows, bool)
-    chosen[order[(2 * np.arange(held) + 1) * rows // (2 * held)]] = True
-    parts = data.select(np.flatnonzero(~chosen)), data.select(np.flatnonzero(chosen))
-    if not all(part.total_weight for part in parts):
-        raise ValueError(f"validation={share} leaves only rows of weight zero on one side of the split")
-    return parts

@@ -17,13 +17,13 @@ def test_all_state_is_averaged_by_rows_and_only_parameters_look_ahead():
     assert averaging.look_ahead(mean, 0.5) == {"w": 4, "w.moment1": 3, "running_mean": 3}
 
 
-@pytest.mark.parametrize("lanes", [2, 8])
-def test_rounds_reach_the_pace_of_one_machine(lanes):
-    state, momentum = update(0.0, 0), averaging.block_momentum(SGD(0.1), lanes, 10)
-    for _ in range(100):  # on a slope, each lane moves by one
+@pytest.mark.parametrize("replicas", [2, 8])
+def test_rounds_reach_the_pace_of_one_machine(replicas):
+    state, momentum = update(0.0, 0), averaging.block_momentum(SGD(0.1), replicas, 10)
+    for _ in range(100):  # on a slope, each replica moves by one
         moved = update(averaging.look_ahead(state[1], momentum)["w"][0] + 1, 1)
-        state = averaging.average(("w",), state, *[moved] * lanes)
-    assert state[1]["velocity/w"] == pytest.approx(lanes, rel=1e-4)
+        state = averaging.average(("w",), state, *[moved] * replicas)
+    assert state[1]["velocity/w"] == pytest.approx(replicas, rel=1e-4)
 
 
 @pytest.mark.parametrize("steps", [4, 7, 10, 16, 25, 40])
@@ -39,6 +39,6 @@ def test_the_momentum_rises_as_nesterovs_does():
     assert [averaging.warmed_up(0.875, rounds) for rounds in (0, 3, 21, 100)] == [0, 0.5, 0.875, 0.875]
 
 
-def test_short_fits_use_few_lanes():
-    counts = [averaging.most_lanes(Adam(), rows, 32, 10) for rows in (100, 1000, 60_000, 3_000_000)]
+def test_short_fits_use_few_replicas():
+    counts = [averaging.most_replicas(Adam(), rows, 32, 10) for rows in (100, 1000, 60_000, 3_000_000)]
     assert counts == [1, 2, 10, 68]

@@ -9,7 +9,9 @@ from scipy import sparse
 
 import fastmlp
 from fastmlp import MLP, SGD, Adam, Dense, DivergenceError, EarlyStopping
-from fastmlp.distributed import averaging, blocks, fit, shards, tasks
+from fastmlp.distributed import averaging, blocks, fit, portions, tasks
+from fastmlp.learner import make_engine
+from fastmlp.training.passes import Course
 
 da = pytest.importorskip("dask.array")
 
@@ -78,30 +80,30 @@ def test_uneven_chunks_count_by_their_rows(client):
     assert model.predict(X[:1])[0] == pytest.approx(0.05, abs=0.015)
 
 
-@pytest.mark.parametrize("shard_bytes", [2**28, 9000])
-def test_dealing_keeps_each_row_once_and_mixes_the_labels(client, blobs, network, monkeypatch, shard_bytes):
-    monkeypatch.setattr(shards, "SHARD_BYTES", shard_bytes)
-    (X, y), model, lanes = blobs, network(optimizer=Adam(0.01)), shards.Lanes(client, 2)
+@pytest.mark.parametrize("portion_bytes", [2**28, 9000])
+def test_dealing_keeps_each_row_once_and_mixes_the_labels(client, blobs, network, monkeypatch, portion_bytes):
+    monkeypatch.setattr(portions, "PORTION_BYTES", portion_bytes)
+    (X, y), model, replicas = blobs, network(optimizer=Adam(0.01)), portions.Replicas(client, 2)
     spec, arrays = model.backend.spec, lazy(X, y, chunks=(7, 293, 1, 500, 399))
-    dealt = shards.deal(lanes, blocks.checked(client, spec, *arrays), spec)
-    assert [len(own) for own in dealt] == [1 if shard_bytes > 9000 else 4] * 2
-    parts = [(shard.rows, *shard.part.result()) for own in dealt for shard in own]
+    dealt = portions.deal(replicas, blocks.checked(client, spec, *arrays), spec)
+    assert [len(own) for own in dealt] == [1 if portion_bytes > 9000 else 4] * 2
+    parts = [(portion.rows, *portion.part.result()) for own in dealt for portion in own]
     for rows, _, labels, _ in parts:
         assert rows == len(labels) == 1200 // len(parts)
         assert np.bincount(labels, minlength=4).min() > rows / 8
     found = np.concatenate([np.c_[part[1], part[2]] for part in parts])
     assert sorted(map(tuple, found)) == sorted(map(tuple, np.c_[X, y]))
-    for own, worker in zip(dealt, lanes.workers, strict=True):
+    for own, worker in zip(dealt, replicas.workers, strict=True):
         assert all(worker in holders for holders in client.who_has([s.part for s in own]).values())
     fit(model, *arrays, 2, 15, client=client)
     assert model.backend.steps_taken == 80 and model.evaluate(X, y)["accuracy"] > 0.9
 
 
-def test_a_tree_of_lanes_gives_the_flat_mean(client, blobs, network, monkeypatch):
+def test_a_tree_of_replicas_gives_the_flat_mean(client, blobs, network, monkeypatch):
     workers, models = sorted(client.nthreads()), []
-    monkeypatch.setattr(averaging, "most_lanes", lambda *_: 7)
+    monkeypatch.setattr(averaging, "most_replicas", lambda *_: 7)
     monkeypatch.setattr(client, "nthreads", lambda: (workers * 4)[:7])
-    weights = np.arange(1200) % 150 == 0  # so few that some lanes have nothing to add
+    weights = np.arange(1200) % 150 == 0  # so few that some replicas have nothing to add
     for fan in (2, 7):
         monkeypatch.setattr(averaging, "FAN", fan)
         models.append(network(optimizer=SGD(0.1)))
@@ -119,18 +121,16 @@ def test_batch_norm_statistics_are_those_of_all_rows(client, blobs, network):
     np.testing.assert_allclose(state["0.running_var"], values.var(0, ddof=1), rtol=1e-4)
 
 
-def test_lanes_drop_different_units(client, blobs, network):
+def test_replicas_drop_different_units(client, blobs, network):
     model = network(dropout=0.5)
-    recipe = tasks.Recipe(
-        MLP, 1, model.backend.conventions, 1, 32, False, fastmlp.training.schedules.Schedule(), None
-    )
+    assignment = tasks.Assignment(make_engine, 1, Course(1, 32, False))
     start, part = (*model.pack(), fastmlp.backend.Totals(0, 0, 0)), (blobs[0], blobs[1].astype("i4"), None)
     now = tasks.Round(0, 0, 0, 1, 0, 1, 0)
     losses = [
         client.submit(
-            lambda lane: tasks.train(recipe, now, lane, start, part)[2].loss, lane, pure=False
+            lambda replica: tasks.train(assignment, now, replica, start, part)[2].loss, replica, pure=False
         ).result()
-        for lane in (0, 0, 1)
+        for replica in (0, 0, 1)
     ]
     assert losses[0] == losses[1] != losses[2]
 
@@ -138,11 +138,11 @@ def test_lanes_drop_different_units(client, blobs, network):
 @pytest.mark.parametrize(("threads", "expected"), [(None, 2), (1, 1), (8, 2)])
 def test_a_task_keeps_to_its_workers_threads(client, network, threads, expected):
     model = network()
-    recipe, packed = (
-        tasks.Recipe(MLP, threads, model.backend.conventions, 1, 1, True, None, None),
+    assignment, packed = (
+        tasks.Assignment(make_engine, threads, None),
         model.pack(),
     )
-    assert client.submit(lambda: recipe.model(*packed).threads, pure=False).result() == expected
+    assert client.submit(lambda: assignment.learner(*packed).threads, pure=False).result() == expected
 
 
 @pytest.mark.parametrize("wrap", [tuple, lambda arrays: lazy(*arrays, chunks=70)], ids=["numpy", "dask"])

@@ -145,14 +145,14 @@ def test_divergence_keeps_the_earlier_fit(method, warm_start):
 
 
 def test_an_interrupt_keeps_the_epochs_so_far(monkeypatch):
-    expected, real, calls = classifier(max_iter=3).fit(X, NAMES), stochastic._epoch, iter(range(99))
+    expected, real, calls = classifier(max_iter=3).fit(X, NAMES), stochastic._Solver.train, iter(range(99))
 
     def interrupted(*arguments):
         if next(calls) == 3:
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(stochastic, "_epoch", interrupted)
+    monkeypatch.setattr(stochastic._Solver, "train", interrupted)
     with pytest.warns(UserWarning, match="interrupted"):
         est = classifier().fit(X, NAMES)
     assert_array_equal(est.predict_proba(X), expected.predict_proba(X))

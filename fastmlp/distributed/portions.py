@@ -1,6 +1,6 @@
-"""Dealing the rows out like cards, so that every shard is an equal, fair sample however they were stored.
+"""Dealing the rows out like cards, so that every portion is an equal, fair sample however they were stored.
 
-A lane is one worker's share of the training. It outlives the worker, so results do not depend on which
+A replica is one worker's share of the training. It outlives the worker, so results do not depend on which
 machines did the work.
 """
 
@@ -14,16 +14,16 @@ from ..spec.network import Spec
 from ..training import passes
 from .blocks import Blocks, Part, take
 
-SHARD_BYTES = 2**28  # a worker needs one shard in memory at a time; Dask may spill the others
+PORTION_BYTES = 2**28  # a worker needs one portion in memory at a time; Dask may spill the others
 
 
-class Shard(NamedTuple):
+class Portion(NamedTuple):
     part: Any  # a future
     rows: int
 
 
-class Lanes:
-    """Which worker runs each lane. Dask runs a task elsewhere if that worker has gone."""
+class Replicas:
+    """Which worker runs each replica. Dask runs a task elsewhere if that worker has gone."""
 
     def __init__(self, client: Any, most: int) -> None:
         self.client, self.workers = client, sorted(client.nthreads())[:most]
@@ -34,23 +34,23 @@ class Lanes:
         return len(self.workers)
 
     def refresh(self) -> None:
-        """Give the lanes of lost workers, and lanes that share one, to the least loaded."""
+        """Give the replicas of lost workers, and replicas that share one, to the least loaded."""
         living = sorted(self.client.nthreads())
-        for lane, worker in enumerate(self.workers):
+        for replica, worker in enumerate(self.workers):
             if living and (worker not in living or self.workers.count(worker) > 1):
-                self.workers[lane] = ""
-                self.workers[lane] = min(
+                self.workers[replica] = ""
+                self.workers[replica] = min(
                     living, key=lambda other: (self.workers.count(other), other != worker)
                 )
 
-    def submit(self, lane: int, function: Any, *arguments: Any) -> Any:
+    def submit(self, replica: int, function: Any, *arguments: Any) -> Any:
         return self.client.submit(
-            function, *arguments, workers=[self.workers[lane]], allow_other_workers=True, pure=False
+            function, *arguments, workers=[self.workers[replica]], allow_other_workers=True, pure=False
         )
 
 
 def as_data(part: Part, spec: Spec) -> Data:
-    return Data(*part, dense=spec.rescale != (1, 0))
+    return Data(*part, dense=spec.dense_input)
 
 
 def _hand(part: Part, first_row: int, hand: int, ways: int, seed: int) -> Part:
@@ -72,46 +72,50 @@ def _join(*parts: Part) -> Part:
     return rows, np.concatenate(y), None if weights[0] is None else np.concatenate(weights)
 
 
-def _deal(client: Any, pile: list[Shard], ways: int, seed: int) -> list[list[Shard]]:
-    """`ways` piles, each with a piece of every shard of `pile`."""
+def _deal(client: Any, pile: list[Portion], ways: int, seed: int) -> list[list[Portion]]:
+    """`ways` piles, each with a piece of every portion of `pile`."""
     if ways == 1:
         return [pile]
-    starts, piles = np.cumsum([0] + [shard.rows for shard in pile[:-1]]).tolist(), []
+    starts, piles = np.cumsum([0] + [portion.rows for portion in pile[:-1]]).tolist(), []
     for hand in range(ways):
-        parts = [shard.part for shard in pile]
+        parts = [portion.part for portion in pile]
         parts = client.map(_hand, parts, starts, hand=hand, ways=ways, seed=seed, pure=False)
         sizes = [
             len(range((hand - start) % ways, s.rows, ways)) for s, start in zip(pile, starts, strict=True)
         ]
-        piles.append(list(map(Shard, parts, sizes)))
+        piles.append(list(map(Portion, parts, sizes)))
     return piles
 
 
-def _joined(lanes: Lanes, lane: int, pile: list[Shard], run: int) -> list[Shard]:
+def _joined(replicas: Replicas, replica: int, pile: list[Portion], run: int) -> list[Portion]:
     """The pile with each `run` of neighbours made into one."""
     groups = [pile[start : start + run] for start in range(0, len(pile), run)]
     return [
-        Shard(lanes.submit(lane, _join, *(s.part for s in group)), sum(s.rows for s in group))
+        Portion(replicas.submit(replica, _join, *(s.part for s in group)), sum(s.rows for s in group))
         for group in groups
     ]
 
 
-def deal(lanes: Lanes, blocks: Blocks, spec: Spec, least_rows: int = 1) -> list[list[Shard]]:
-    """The same number of shards for each lane. Only tiny data leaves a shard empty."""
-    rows = blocks.rows // len(lanes)
-    count = max(min(math.ceil(rows * blocks.row_bytes / SHARD_BYTES), rows // least_rows // 2), 1)
+def deal(replicas: Replicas, blocks: Blocks, spec: Spec, least_rows: int = 1) -> list[list[Portion]]:
+    """The same number of portions for each replica. Only tiny data leaves a portion empty."""
+    rows = blocks.rows // len(replicas)
+    count = max(min(math.ceil(rows * blocks.row_bytes / PORTION_BYTES), rows // least_rows // 2), 1)
     # Two deals of about sqrt(count) hands each take far fewer tasks than one deal of `count` hands.
     first = math.isqrt(count)
     second, result = math.ceil(count / first), []
-    whole = list(map(Shard, blocks.parts, blocks.sizes))
-    for lane, share in enumerate(_deal(lanes.client, whole, len(lanes), spec.seed)):
+    whole = list(map(Portion, blocks.parts, blocks.sizes))
+    for replica, share in enumerate(_deal(replicas.client, whole, len(replicas), spec.seed)):
         piles = [share]
         if count > 1:
-            piles = _deal(lanes.client, _joined(lanes, lane, share, len(lanes)), first, spec.seed + 1)
+            piles = _deal(
+                replicas.client, _joined(replicas, replica, share, len(replicas)), first, spec.seed + 1
+            )
             piles = [
                 hand
                 for pile in piles
-                for hand in _deal(lanes.client, _joined(lanes, lane, pile, first), second, spec.seed + 2)
+                for hand in _deal(
+                    replicas.client, _joined(replicas, replica, pile, first), second, spec.seed + 2
+                )
             ]
-        result.append([_joined(lanes, lane, pile, len(pile))[0] for pile in piles])
+        result.append([_joined(replicas, replica, pile, len(pile))[0] for pile in piles])
     return result

@@ -1,0 +1,300 @@
+"""The inside of a model: its state, the lock that guards it, and what the rest of fastmlp does with it."""
+
+import contextlib
+import copy
+import dataclasses
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .backend import MOMENTS, Backend, Conventions, Totals
+from .data import checks
+from .data.names import Names, aligned, checked_names
+from .data.rows import Array, Data, Rows, State, Steps
+from .spec import options
+from .spec.distortion import Distortion
+from .spec.network import Spec, from_json, to_json
+from .training import calibration, passes
+
+MAX_THREADS = 256
+Metric = Callable[[Any, Any], float]
+MakeBackend = Callable[[Spec], Backend]
+
+
+def make_engine(spec: Spec) -> Backend:
+    from .engine import Engine  # imports Numba
+
+    return Engine(spec)
+
+
+def _unpacked(header: dict[str, Any], arrays: State) -> tuple[Spec, list[State]]:
+    """The checked definition, and the arrays of each slot that was packed."""
+    spec = from_json(header["spec"])
+    moments = MOMENTS[: spec.optimizer.moments * options.flag("optimizer_state", header["optimizer_state"])]
+    keys = [{name: name for name in spec.shapes}]
+    keys += [{name: f"{name}.{moment}" for name in spec.parameter_names} for moment in moments]
+    shapes = {key: spec.shapes[name] for slot in keys for name, key in slot.items()}
+    arrays = checks.state({key: array for key, array in arrays.items() if "/" not in key}, shapes, spec.dtype)
+    return spec, [{name: arrays[key] for name, key in slot.items()} for slot in keys]
+
+
+class Learner:
+    """What `MLP`, the estimators and the Dask tasks are built on. Only it and `training` use a backend."""
+
+    def __init__(self, spec: Spec, make_backend: MakeBackend = make_engine) -> None:
+        spec.require_room()
+        self.backend, self.make_backend = make_backend(spec), make_backend
+        self.passes = 0  # over data; the position in the stream of shuffles
+        self.names = Names()
+        self.metadata: dict[str, Any] = {}  # the caller's own JSON, saved with the model
+        self.lock, self._edition, self._dtype = threading.RLock(), 0, np.dtype(spec.dtype)
+        _LIVING.add(self)
+
+    def initialise(self) -> None:
+        """Draw the first weights from the seed."""
+        for part in self.spec.initial_state(passes.stream(self.spec.seed, passes.INITIALISE)):
+            self.write(part)
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        """Take the turn to change the model. `_edition` is odd meanwhile, which makes readers wait."""
+        with self.lock:
+            outer = self._edition
+            try:
+                self._edition |= 1
+                yield
+            finally:
+                self._edition = outer + 2
+
+    @contextlib.contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """Put the weights back if the block fails."""
+        before = self.backend.snapshot()
+        try:
+            yield
+        except BaseException:
+            self.backend.restore(before)
+            raise
+
+    # Settings
+
+    @property
+    def spec(self) -> Spec:
+        return self.backend.spec
+
+    def redefine(self, **settings: Any) -> None:
+        """Replace fields of the spec that leave its shapes alone. Another kind of optimizer starts afresh."""
+        with self.changing():
+            old = self.spec
+            self.backend.spec = dataclasses.replace(old, **settings)
+            if self.spec.optimizer.moments != old.optimizer.moments:
+                self.reset_optimizer()
+
+    @property
+    def threads(self) -> int | None:
+        return self.backend.threads
+
+    @threads.setter
+    def threads(self, threads: int | None) -> None:
+        self.backend.threads = None if threads is None else options.whole("threads", threads, 1, MAX_THREADS)
+
+    @property
+    def conventions(self) -> Conventions:
+        return self.backend.conventions
+
+    @conventions.setter
+    def conventions(self, conventions: Conventions) -> None:
+        self.backend.conventions = conventions
+
+    # State
+
+    def read(self, slot: int = 0) -> State:
+        """Copies of the parameters and running statistics, or with slot 1 or 2 of that moment."""
+        with self.lock:
+            return self.backend.read(slot)
+
+    def write(self, state: State, slot: int = 0) -> None:
+        """Overwrite the arrays that `state` names, unchecked."""
+        with self.changing():
+            self.backend.write(state, slot)
+
+    def live_state(self) -> State:
+        """Like `read`, but views: writing to them changes the model, and training changes them."""
+        with self.changing():
+            return self.backend.live_state()  # type: ignore[attr-defined, no-any-return]
+
+    def reset_optimizer(self) -> None:
+        self.backend.reset_optimizer()
+
+    def is_finite(self) -> bool:
+        return self.backend.state_is_finite()
+
+    # The caller's data
+
+    def rows(self, name: str, X: Any) -> Rows:
+        """The caller's features, already aligned, as rows that the backend can trust."""
+        X = checks.features(name, X, self.spec)
+        if not self.backend.is_finite(X):
+            checks.refuse_features(name, X, self.spec)
+        return X
+
+    def checked(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        role: str = "",
+        names: Names | None = None,
+    ) -> Data:
+        """The caller's arrays as data that the backend can trust. `names` stand in for the model's own."""
+        X, y, sample_weight = (names or self.names).align(X, y, sample_weight, role)
+        return checks.dataset(self.spec, self.rows(f"{role}X", X), y, sample_weight, class_weight, role)
+
+    # Arithmetic
+
+    def outputs(self, X: Any, depth: int, link: str) -> Array:
+        """A link function of the output of the first `depth` layers, for the caller's features."""
+        backend, edition = self.backend, self._edition
+        spec = backend.spec
+        if not 0 < depth <= len(spec.layers):
+            raise ValueError(f"depth must be from 1 to {len(spec.layers)}, not {depth}")
+        plain = type(X) is np.ndarray and X.dtype is self._dtype and X.ndim == 2
+        if not (plain and X.shape[1] == spec.inputs and len(X)):
+            X = checks.features("X", aligned("X", X, self.names.features), spec)
+        result = None if edition & 1 else backend.outputs(X, depth, link)
+        if result is None or edition != self._edition:  # another thread may have been changing the weights
+            with self.lock:
+                result = backend.outputs(X, depth, link)
+            if result is None:
+                checks.refuse_features("X", X, spec)
+        return result
+
+    def score(self, data: Data) -> Totals:
+        """The mean loss and accuracy of the model as it predicts."""
+        with self.lock:
+            return self.backend.score(data)
+
+    def figures(self, data: Data, metrics: Mapping[str, Metric]) -> dict[str, float]:
+        """The loss, accuracy and other metrics of checked data."""
+        totals, spec = self.score(data), self.spec
+        figures = {"loss": totals.loss}
+        assert data.y is not None
+        if spec.loss.classifies:
+            # An exact count, or early stopping would take rounding noise for an improvement.
+            labels = len(data) * (data.y.size // len(data.y))
+            exact = round(totals.hits * labels) / labels
+            figures["accuracy"] = exact if data.weights is None else totals.hits
+        if metrics:
+            rows = data.index(slice(None))
+            predicted = self.outputs(data.X[rows], len(spec.layers), spec.loss.link)
+            figures |= measured(metrics, data.y[rows], predicted)
+        return figures
+
+    def gradients(self, data: Data, batch_statistics: bool) -> tuple[float, State]:
+        """The mean loss, dropout off, and its gradient for each parameter."""
+        with self.changing():
+            return self.backend.gradients(data, batch_statistics)
+
+    def train_pass(self, data: Data, steps: Steps, distortion: Distortion | None = None) -> Iterator[Totals]:
+        """Train on the rows in their order, yielding the totals so far now and then."""
+        return passes.run_pass(self.backend, data, steps, distortion)
+
+    def train_epoch(self, data: Data, course: passes.Course, epoch: int) -> Iterator[Totals]:
+        """One pass over the rows, as the epoch of that index in the course."""
+        steps = course.steps(len(data), self.spec.batch_norm, epoch)
+        if course.shuffle and len(data) > 1:
+            order = passes.stream(self.spec.seed, passes.SHUFFLE, self.passes).permutation(len(data))
+            data = data.select(order)
+        if course.batch_size == 1 and data.weights is not None:  # a mean over one row would cancel its weight
+            steps.scales = np.full(len(data), len(data) / data.total_weight)
+        else:
+            steps.scales = passes.batch_scales(data, steps)
+        self.passes += 1
+        try:
+            yield from self.train_pass(data, steps, course.distortion)
+        except MemoryError:  # refused before the first step
+            self.passes -= 1
+            raise
+
+    def calibrate(self, data: Data, distortion: Distortion | None = None) -> None:
+        """Bring BatchNorm's statistics up to date with the weights."""
+        calibration.calibrate(self.backend, data, distortion)
+
+    # As JSON and arrays
+
+    def header(self, optimizer_state: bool = True) -> dict[str, Any]:
+        """All of the model but its arrays. Checked, or `save` could write a file that does not load."""
+        spec = self.spec
+        return {
+            "spec": to_json(spec),
+            "optimizer_state": optimizer_state,
+            "steps": self.backend.steps_taken * optimizer_state,
+            "passes": self.passes,
+            "feature_names": checked_names("feature", self.names.features, spec.inputs, "inputs"),
+            "target_names": checked_names("target", self.names.targets, spec.outputs, "outputs"),
+            "metadata": copy.deepcopy({**self.metadata}),
+        }
+
+    def pack(self, optimizer_state: bool = True) -> tuple[dict[str, Any], State]:
+        """The whole model as JSON and arrays."""
+        with self.lock:
+            arrays = self.read()
+            for slot, moment in enumerate(MOMENTS[: self.spec.optimizer.moments * optimizer_state], 1):
+                arrays |= {f"{name}.{moment}": array for name, array in self.read(slot).items()}
+            return self.header(optimizer_state), arrays
+
+    @classmethod
+    def unpack(
+        cls, header: dict[str, Any], arrays: State, make_backend: MakeBackend = make_engine
+    ) -> "Learner":
+        """The model that `pack` described. Its arrays are checked before anything is allocated."""
+        spec, slots = _unpacked(header, arrays)
+        learner = cls(spec, make_backend)
+        learner._take(header, slots)
+        return learner
+
+    def adopt(self, header: dict[str, Any], arrays: State) -> None:
+        """Take the state of a packed model of the same shapes, and keep the settings."""
+        slots = _unpacked(header, arrays)[1]
+        with self.changing():
+            self._take(header, slots)
+
+    def _take(self, header: dict[str, Any], slots: list[State]) -> None:
+        spec, metadata = self.spec, dict(header["metadata"])
+        steps, done = (options.whole(name, header[name], 0) for name in ("steps", "passes"))
+        names = Names(
+            checked_names("feature", header["feature_names"], spec.inputs, "inputs"),
+            checked_names("target", header.get("target_names"), spec.outputs, "outputs"),
+        )
+        for slot, state in enumerate(slots):
+            self.backend.write(state, slot)
+        self.backend.steps_taken, self.passes, self.names, self.metadata = steps, done, names, metadata
+
+    def __deepcopy__(self, memo: Any) -> "Learner":
+        twin = Learner.unpack(*self.pack(), self.make_backend)
+        twin.threads = self.threads
+        return twin
+
+
+def measured(metrics: Mapping[str, Metric], y: Array, predicted: Array) -> dict[str, float]:
+    """Each metric's value. It gets copies, which it may edit."""
+    pair = [values[:, 0] if values.shape[1:] == (1,) else values for values in (y, predicted)]
+    return {name: float(metric(*map(np.copy, pair))) for name, metric in metrics.items()}
+
+
+_LIVING: "weakref.WeakSet[Learner]" = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A forked child has none of the parent's other threads, so nobody would release their locks."""
+    for learner in _LIVING:
+        learner.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
