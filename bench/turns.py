@@ -120,6 +120,6 @@ def fastest(timings: Iterable[Timing]) -> Timing:
 
 
 def core_peak() -> float:
-    from fastmlp.kernels.peak import fma_peak
+    from bench.peak import fma_peak
 
     return fma_peak()

@@ -1,15 +1,26 @@
 """Everything that Numba compiles. `layout` describes the memory; `train` and `predict` are the entries."""
 
 import hashlib
-from pathlib import Path
+from collections.abc import Iterator
+from importlib import resources
+from importlib.resources.abc import Traversable
 
 if __name__ != "fastmlp.kernels":
     raise ImportError("import this package as fastmlp.kernels: its cached code is linked by that name")
 
 
-def read_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+def _sources(folder: Traversable) -> Iterator[bytes]:
+    for item in sorted(folder.iterdir(), key=lambda item: item.name):
+        if item.name.endswith((".py", ".pyc")):
+            yield item.read_bytes()
+        elif item.is_dir() and item.name != "__pycache__":
+            yield from _sources(item)
+
+
+def read_digest() -> str | None:
+    """Of all the code here, in a folder or an archive. None if it cannot be read, as in a frozen program."""
+    code = b"".join(_sources(resources.files(__name__)))
+    return hashlib.sha256(code).hexdigest() if code else None
 
 
 DIGEST = read_digest()  # taken before any module here is imported; `entries` checks it after the last

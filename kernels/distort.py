@@ -1,15 +1,29 @@
 """Entry: random affine and elastic warps of images, by bilinear sampling."""
 
 import math
-from typing import Any
 
-from .inputs import read_values, sample_at
-from .jit import inline
+from .compiler.jit import address_of, inline, kernel
+from .compiler.maths import stream_key, uniform
+from .compiler.memory import address, at, lanes_of, load, load_at, prefetch, store, store_first, zero
+from .compiler.vector import (
+    Pointer,
+    Vector,
+    convert,
+    first_lane,
+    fma,
+    iota,
+    maximum,
+    minimum,
+    splat,
+    truncate,
+    where,
+)
+from .input.staging import read_values, sample_at
 from .layout import Distortion
-from .maths import stream_key, uniform
-from .memory import data_of, lanes_of, load, load_at, prefetch, store, store_first, zero
-from .vector import Pointer, Vector, convert, first_lane, fma, iota, maximum, minimum, splat, truncate, where
+from .parallel.pool import work_together
+from .parallel.team import claim
 
+IMAGES = 16  # that a thread takes at a time
 DRAWS = 128  # room for an image's random numbers: six for the affine map, then two for each knot
 
 
@@ -41,9 +55,10 @@ def _sample(job: Distortion, image: Pointer, stride: int, y: Vector, x: Vector) 
     return fma(lower - upper, down, upper)
 
 
-def distort(job: Distortion, start: int, stop: int, scratch: Any) -> None:
+@inline
+def _warp(job: Distortion, start: int, stop: int, draws: Pointer) -> None:
     """Warp the images at positions `start:stop` into the same rows of the output."""
-    draws, height, width, knots = data_of(scratch, job.output), job.height, job.width, job.knots
+    height, width, knots = job.height, job.width, job.knots
     lanes, like = lanes_of(draws), zero(draws)
     padded = (width + lanes - 1) // lanes * lanes
     field = draws + DRAWS
@@ -79,3 +94,16 @@ def distort(job: Distortion, start: int, stop: int, scratch: Any) -> None:
                     )
                 target = job.output + ((position * height + row) * width + column)
                 store_first(target, _sample(job, image, stride, y, x), width - column)
+
+
+@kernel
+def _take_part(job: Distortion, rank: int) -> None:
+    while True:
+        start, stop = claim(job.team, IMAGES, job.source.rows)
+        if start == stop:
+            return
+        _warp(job, start, stop, at(job.scratch, rank, 0))
+
+
+def distort(job: Distortion, threads: int) -> None:
+    work_together(job.team, threads, address_of(_take_part, job, 0), address(job))

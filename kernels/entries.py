@@ -1,27 +1,47 @@
 """The compiled functions that Python calls, each loaded or compiled when it is first needed."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from numba.core import types
 
-from . import DIGEST, distort, inputs, jit, predict, read_digest, train
-from .layout import Distortion, Server, Source, Worker
-from .memory import RecordType
+from . import DIGEST, read_digest
+from .compiler import jit
+from .compiler.memory import RecordType
+from .distort import distort
+from .layout import Record
+from .parallel.pool import retire, serve, spin
+from .predict import predict
+from .scan import scan
+from .train import train
+
+__all__ = ["compiled", "distort", "plug_in", "predict", "retire", "scan", "serve", "spin", "train"]
 
 if read_digest() != DIGEST:  # the modules in memory may be a mix of old and new
     raise ImportError("fastmlp's files have changed since it was imported: restart Python")
 
 
+def _argument_types(function: Callable[..., Any], dtype: str) -> list[Any]:
+    """From the annotations: a record, an int, a float, a tuple of ints or (`Any`) a matrix of reals."""
+    real, plain = getattr(types, dtype), {int: types.int64, float: types.float64}
+
+    def numba_type(hint: Any) -> Any:
+        if count := len(getattr(hint, "__args__", ())):
+            return types.UniTuple(types.int64, count)
+        return RecordType(hint, real) if issubclass(hint, Record) else plain.get(hint, real[:, :])
+
+    return [numba_type(parameter.annotation) for parameter in inspect.signature(function).parameters.values()]
+
+
 @functools.cache
-def compiled(name: str, dtype: str) -> Callable[..., Any]:
-    """The entry `name` for a float type. Records are passed by address."""
-    real, number = getattr(types, dtype), types.int64
-    function, *arguments = {
-        "train": (train.train, RecordType(Worker, real), number),
-        "predict": (predict.predict, RecordType(Server, real), real[:, :], real[:, :], number, number),
-        "scan": (inputs.scan, RecordType(Source, real), number),
-        "distort": (distort.distort, RecordType(Distortion, real), number, number, real[:]),
-    }[name]
-    return jit.entry(function, *arguments)
+def compiled(function: Callable[..., Any], dtype: str = "float32") -> Callable[..., Any]:
+    """An entry, for a float type. Records are passed by address."""
+    return jit.entry(function, *_argument_types(function, dtype))
+
+
+@functools.cache
+def plug_in(function: Callable[..., None], dtype: str) -> None:
+    """Make a `jit.plugin` ready to be called."""
+    jit.plug_in(function, *_argument_types(function, dtype))

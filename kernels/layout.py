@@ -9,7 +9,7 @@ Columns are padded with zeros to a whole panel. In activations and gradients `ro
 """
 
 import ctypes
-from typing import Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
 
 PANEL_BYTES = 64
 
@@ -19,6 +19,9 @@ Doubles = Annotated[Any, "float64"]
 Ints = Annotated[Any, "int64"]
 Indices = Annotated[Any, "int32"]
 Bytes = Annotated[Any, "uint8"]
+# A number that threads share, seen as a pointer to it. A counter has its cache line to itself.
+Atomic = Annotated[Any, "int64", 1]
+Counter = Annotated[Any, "int64", 16]
 
 ACTIVATIONS = (None, "relu", "sigmoid", "tanh", "leaky_relu", "silu")
 IDENTITY, RELU, SIGMOID, TANH, LEAKY_RELU, SILU = range(6)
@@ -38,22 +41,39 @@ CROSS_ENTROPY, BINARY, SQUARED, ABSOLUTE, HUBER, QUANTILE, POISSON, LINEAR = ran
 LINKS = ("identity", "softmax", "logistic", "exp", "argmax")
 NO_LINK, SOFTMAX, LOGISTIC, EXP, ARGMAX = range(5)
 
-PLAIN, MOMENTUM, NESTEROV, ADAM = range(4)  # update rules
+# What a job does. From SCORE on it has a loss, and from INPUT_GRADIENT on it goes backward.
+PREDICT, STATISTICS, SCORE, INPUT_GRADIENT, GRADIENT, TRAIN = range(6)
+COLLECT, PLAIN, MOMENTUM, NESTEROV, ADAM = range(5)  # what a rule does with a gradient
 UINT8, FLOAT32, FLOAT64, CSR = range(4)  # kinds of source
-FOLDED, RUNNING, BATCH = range(3)  # BatchNorm: folded into the product, or by running or batch statistics
+# BatchNorm: none, folded into the product, or a pass of its own on the running or the batch's statistics.
+NO_NORM, FOLDED, RUNNING, BATCH = range(4)
+DENSE, MASKED, LISTED = range(3)  # the forms of an operand; see `matmul.products`
 
 
 class Record(ctypes.Structure):
     """Base of the records; `record` turns a subclass's annotations into its C layout."""
 
+    if TYPE_CHECKING:
+
+        def __getitem__(self, index: int) -> Self:
+            """In compiled code: the record so many places further on."""
+
+
+def _c_type(hint: Any) -> Any:
+    match get_args(hint):
+        case (_, _, count):
+            return ctypes.c_int64 * count
+        case (_, _):
+            return ctypes.c_size_t
+    return {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}.get(hint, hint)
+
 
 def record(cls: Any) -> Any:
-    plain = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
-    cls._fields_ = [
-        (name, ctypes.c_size_t if get_args(hint) else plain.get(hint, hint))
-        for name, hint in cls.__annotations__.items()
-    ]
+    cls._fields_ = [(name, _c_type(hint)) for name, hint in cls.__annotations__.items()]
     return cls
+
+
+# Products
 
 
 @record
@@ -74,67 +94,106 @@ class Lists(Record):
 
 
 @record
-class Product(Record):
-    """The operands of c = epilogue(a @ b). `tile` has the contract."""
+class Operand(Record):
+    """The left side of a product, with `depth` terms in each sum."""
 
-    a: Matrix
-    lists: Lists  # stands for `a` in the sparse tiles
-    b: Matrix
-    c: Matrix
-    first: int
+    form: int
     depth: int
+    matrix: Matrix
+    lists: Lists  # stands for the matrix if the form is LISTED
+
+
+@record
+class Affine(Record):
+    """The epilogue c = max(sum * scale + shift, floor), with a scale and a shift for each column."""
+
     scale: Reals
     shift: Reals
     floor: float
+
+
+@record
+class Axpy(Record):
+    """The epilogue c = alpha * sum + keep * c. If `keep` is 0, c is not read."""
+
     alpha: float
     keep: float
 
 
+# Threads
+
+
+@record
+class Seat(Record):
+    """A helper's place in the pool; see `parallel.pool`."""
+
+    owner: Atomic  # the address of the team that has hired it, or 0
+    state: Atomic
+    asleep: Atomic
+    gone: Atomic
+    task: int  # the address of a function of `argument` and `rank`
+    argument: int
+    rank: int
+    alarm: Bytes  # the lock that it sleeps on
+    padding: Counter
+
+
+@record
+class Pool(Record):
+    seats: Annotated[Any, Seat]
+    size: int
+    patience: int  # the spins after which an idle helper sleeps
+
+
+@record
+class Team(Record):
+    """The threads of one call."""
+
+    pool: Annotated[Any, Pool]
+    size: int
+    aborted: Counter  # set when a member is found to have died
+    arrived: Counter  # at barriers
+    claimed: Counter  # items of work, where threads take them as they come free
+
+
+@record
+class Member(Record):
+    team: Annotated[Any, Team]
+    rank: int
+    arrivals: int  # the value of `team.arrived` at the last barrier
+    stalls: int  # the waits that were too long to spin through
+
+
+# The network
+
+
 @record
 class Layer(Record):
-    """A layer's parameters, and its values for one batch."""
+    """A layer's parameters, and its values for one batch. Layer 0 stands for the input."""
 
+    number: int
     inputs: int
     units: int
     panels: int
     activation: int
-    batch_norm: bool
-    dropout: float
+    norm: int
+    dropout: float  # 0 outside training
     weight: Matrix  # inputs x units
     bias: Reals  # beta, under BatchNorm
     gamma: Reals
     running_mean: Reals
     running_var: Reals
-    output: Matrix  # rows x units, like the next three
-    normalized: Matrix
+    epilogue: Affine  # of its product
+    z: Matrix  # rows x units, like the next three: the product. It is the output, unless a norm needs it
+    output: Matrix
     slope: Matrix  # d output / d pre-activation, unless the output tells it
     grad: Matrix
+    mean: Reals  # that normalised the batch
     inv_std: Reals
-    first_block: int  # of this layer's blocks of weights, in `Job.penalties`
-
-
-@record
-class Loss(Record):
-    kind: int
-    smoothing: float
-    cap: float  # the largest cross-entropy that one term may report
-    parameter: Reals  # Huber's delta or the quantile, for each output
-
-
-@record
-class Batch(Record):
-    """The buffers of one batch. Layer 0 stands for the input."""
-
-    layers: Annotated[Any, Layer]
-    depth: int
-    row_lists: Lists  # of CSR input
-    partials: Annotated[Any, Matrix]  # the first layer's product, for each half of its inputs
-    level: Reals  # input row = level * offset row + what is staged
-    row_loss: Reals  # a row's loss is row_loss + log(row_total)
-    row_total: Reals
-    row_hit: Reals
-    row_weight: Reals
-    row_label: Indices
+    has_zeros: bool  # the output may have enough of them to skip
+    nonzeros: Lists  # of the output, if it is one row or CSR
+    weight_grad: Matrix  # the sum over a batch of several blocks of rows
+    first_penalty: int  # of this layer's, in `Job.penalties`
 
 
 @record
@@ -150,15 +209,26 @@ class Source(Record):
     center: Reals
     scale: float
     shift: float
-    offset: Reals  # the row that staging took out of every row, or null
+
+
+@record
+class Loss(Record):
+    kind: int
+    smoothing: float
+    cap: float  # the largest cross-entropy that one term may report
+    parameter: Reals  # Huber's delta or the quantile, for each output
+    labels: Indices  # for each row of the source, like the next two
+    targets: Reals
+    weights: Reals  # null: all one
 
 
 @record
 class Rule(Record):
-    """One step's update. Moments, or a PLAIN rule's destination, lie `stride` values past a parameter."""
+    """What one step does with a parameter's gradient."""
 
     kind: int
-    stride: int
+    destination: int  # COLLECT adds it to the value that lies this far past the parameter
+    stride: int  # from a parameter to its first moment, and on to its second
     rate: float
     l2: float  # gradient += l2 * parameter
     keep: float  # parameter *= keep
@@ -169,9 +239,42 @@ class Rule(Record):
 
 
 @record
-class Backlog(Record):
-    """A thread's first-layer updates that are put off; see `deferred`."""
+class Optimizer(Record):
+    rule: Rule
+    norm_rate: float
+    decay: float
+    penalty: float  # adds penalty / 2 * |weights|^2 to the loss before it is scaled
+    late_eps: bool  # Adam's eps is added before the bias correction
 
+
+# The input layer
+
+
+@record
+class Background(Record):
+    """An input row is its level times `row`, plus what is staged; see `input.background`."""
+
+    row: Reals  # null: there is none
+    levels: Reals
+    product: Reals  # row @ first weights
+    version: Ints  # in prediction: changes with the weights; negative if they may change unannounced
+    version_seen: int
+
+
+@record
+class Halves(Record):
+    """See `input.halves`."""
+
+    middle: int  # the input at which the second half begins; 0: the layer is whole
+    partials: Annotated[Any, Matrix]  # the product of each
+    lists: Annotated[Any, Lists]  # the CSR entries of each
+
+
+@record
+class Backlog(Record):
+    """A thread's first-layer updates that are put off; see `input.deferred`."""
+
+    window: int  # the most steps for which they are; 0: never
     rules: Annotated[Any, Rule]  # of the steps in this window
     steps: int  # of the window that are over
     applied: Ints  # for each input, how many of those its weights have had
@@ -181,92 +284,125 @@ class Backlog(Record):
 
 
 @record
-class Job(Record):
-    """Many steps, each on the next `batch_size` rows. The last takes all that are left."""
+class Input(Record):
+    background: Background
+    halves: Halves
+    backlog: Backlog
 
-    source: Source
-    labels: Indices
-    targets: Reals
-    weights: Reals  # null: all one
-    loss: Loss
+
+# Jobs
+
+
+@record
+class Steps(Record):
+    """Each takes the next `batch_size` rows, and the last all that are left."""
+
     batch_size: int
-    steps: int
-    next_step: int
-    norm: int  # FOLDED, RUNNING or BATCH
-    momentum: float  # of the running statistics
-    training: bool  # dropout is on, and the reported loss counts a batch's mean once for each row
-    scored: bool
-    backward: bool
-    to_input: bool  # go back as far as the input, and change no parameter
+    count: int
+    next: int
+    goal: int  # at which this call should end
+    before: int  # taken by the optimizer before step 0
     rates: Doubles  # a factor on the learning rates for each step; null: one
     scales: Doubles  # a factor on the loss for each step; null: 1 / rows
-    rule: Rule
-    norm_rate: float
-    decay: float
-    penalty: float  # adds penalty / 2 * |weights|^2 to the loss before it is scaled
-    late_eps: bool  # Adam's eps is added before the bias correction
-    steps_before: int  # taken by the optimizer before step 0
-    seed: int
-    shards: int  # 0: the threads share one batch. Else each runs blocks of whole shards
+
+
+@record
+class Shards(Record):
+    """See `parallel.shards`."""
+
+    count: int  # 0: the threads share one batch
     block_rows: int
-    window: int  # the steps for which the first layer's updates may be put off, or 0
-    shard_stride: int  # from a parameter to its gradient in shard 0
-    shard_size: int
+    destination: int  # from a parameter to its gradient in shard 0
+    stride: int  # and on to the next shard
+
+
+@record
+class Job(Record):
+    mode: int
+    source: Source
+    loss: Loss
+    steps: Steps
+    optimizer: Optimizer
+    shards: Shards
+    momentum: float  # of the running statistics
+    seed: int
     totals: Doubles  # loss and hits, a cache line for each shard
-    penalties: Doubles
-    deadline: int
-    team: Ints  # see `team`
+    penalties: Doubles  # a sum for each square block of weights
+    team: Team
+    stop: Counter  # the step at which this call ends
+
+
+@record
+class Batch(Record):
+    """The rows in hand, and the `sharers` threads that are working on them."""
+
+    first: int  # its position in the source
+    rows: int
+    row_in_step: int
+    step: int  # of the optimizer
+    loss_scale: float
+    rank: int
+    sharers: int
+
+
+@record
+class Tally(Record):
+    """A value for each row of the batch. Its loss is loss + log(total)."""
+
+    loss: Reals
+    total: Reals
+    hit: Reals
+    weight: Reals
+    label: Indices
+
+
+@record
+class Rules(Record):
+    weight: Rule
+    bias: Rule
+    norm: Rule  # for gamma and beta
 
 
 @record
 class Worker(Record):
-    """One thread's view of the work, and its scratch."""
+    """One thread's view of a job."""
 
     job: Annotated[Any, Job]
+    member: Member
     batch: Batch
-    thread: int
-    threads: int
-    rank: int  # among the `sharers` of its batch
-    sharers: int
-    arrivals: int
-    first: int  # the batch's position in the job
-    rows: int
-    row_in_step: int
-    step: int
-    norm: int
-    training: bool
-    backward: bool
-    csr: bool
-    offset: bool
-    middle: int  # the input panel at which the second half begins, or 0; see `halves`
-    halves: Annotated[Any, Lists]  # the CSR entries of each
-    loss_scale: float
-    weight_rule: Rule
-    bias_rule: Rule
-    norm_rule: Rule
-    product: Product
-    one_row: Lists  # for a batch of one row, each layer's non-zero inputs
-    backlog: Backlog
-    ones: Reals
-    zeros: Reals
-    scale: Reals
-    shift: Reals
-    offset_product: Reals  # in inference, a row of ones @ first weights
+    layers: Annotated[Any, Layer]
+    depth: int
+    input: Input
+    tally: Tally
+    rules: Rules
+    bare: Affine  # the epilogue that changes nothing: its scale is ones, and its shift zeros
     scratch: Reals
-    padding: ctypes.c_char * PANEL_BYTES  # type: ignore[valid-type]
+    padding: Counter
 
 
 @record
-class Server(Record):
-    """One thread's inference: blocks of rows through `depth` layers and a link function."""
+class Request(Record):
+    """Inference: blocks of a job's rows, through `depth` layers and a link function."""
 
-    worker: Worker
-    source: Source
+    job: Job
+    workers: Annotated[Any, Worker]
+    threads: int
     block_rows: int
-    skip_zeros: bool
-    version: Ints  # changes with the weights; negative if they may change unannounced
-    version_seen: int
-    progress: Ints  # shared by the threads of a call; see `predict`
+    depth: int
+    link: int
+    output: Reals
+    width: int  # of the output
+    faults: Counter  # blocks that were not finite
+
+
+@record
+class Scan(Record):
+    """See `scan`."""
+
+    source: Source
+    columns: int
+    team: Team
+    faults: Atomic
 
 
 @record
@@ -286,3 +422,5 @@ class Distortion(Record):
     row_weights: Reals  # knots x height
     column_weights: Reals  # knots x width, padded to whole vectors
     output: Reals
+    scratch: Matrix  # a row for each thread
+    team: Team

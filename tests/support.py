@@ -204,7 +204,7 @@ def eager_threads(setattr):
     class Restless(threads.Governor):
         def __init__(self, most, *rest):
             super().__init__(most, *rest)
-            self.turns = itertools.cycle([(most, 0), ((most + 1) // 2, 0), (most, threads.LONG)])
+            self.turns = itertools.cycle([(most, 0), ((most + 1) // 2, 0), (most, 10**6)])
 
         def choose(self):
             return next(self.turns)

@@ -1,5 +1,6 @@
 """Aligned memory for the kernels."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -29,15 +30,22 @@ def ceil_div(count: int, size: int) -> int:
 
 
 class Arena:
-    """Keeps alive the arrays whose addresses are in a record."""
+    """Keeps alive the arrays and records whose addresses are in a record."""
 
     def __init__(self, dtype: str) -> None:
         self.dtype, self.lanes = dtype, lanes_of(dtype)
-        self.arrays: list[Array] = []
+        self.kept: list[object] = []
+
+    def keep(self, anything: object) -> None:
+        self.kept.append(anything)
 
     def array(self, count: int, dtype: Any = None) -> Array:
-        self.arrays.append(allocate(count, dtype or self.dtype))
-        return self.arrays[-1]
+        self.keep(array := allocate(count, dtype or self.dtype))
+        return array
+
+    def records(self, kind: Any, records: list[Any]) -> int:
+        self.keep(array := (kind * len(records))(*records))
+        return ctypes.addressof(array)
 
     def new(self, count: int, dtype: Any = None, fill: float = 0) -> int:
         array = self.array(count, dtype)

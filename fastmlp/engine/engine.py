@@ -22,28 +22,25 @@ from ..kernels import layout
 from ..spec.distortion import Distortion
 from ..spec.network import Spec
 from ..spec.optimizers import Adam
-from . import buffers, sources, strategy, threads
+from . import buffers, scanning, sources, strategy, threads
 from .buffers import address, ceil_div
 from .parameters import Parameters
 from .plan import Plan
-from .scanning import Scanner
 from .serving import Serving
 from .warping import warp
 
 BN_MOMENTUM = 0.1
 SUM_ROWS = 16_384  # the rows of a step when steps only add up
-BY_ROW_PANELS = 16  # one row at a time is faster on weights by row, but a wider dense tile would be slower
 
 
 class Engine(Backend):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self._version = np.zeros(1, np.int64)  # counts changes to the weights; see `layout.Server`
-        self._scanner = Scanner(spec)
+        self._version = np.zeros(1, np.int64)  # counts changes to the weights; see `layout.Background`
         self._use(Parameters(spec))
 
     def _use(self, parameters: Parameters) -> None:
-        self._parameters, self._plans = parameters, dict[str, Plan]()
+        self._parameters, self._plans = parameters, dict[int, Plan]()
         self._serving: Serving | None = None
 
     def _changed(self) -> None:
@@ -95,15 +92,14 @@ class Engine(Backend):
         self.steps_taken = 0
 
     def state_is_finite(self) -> bool:
-        return self._scanner.values(
-            self._parameters.address, self._parameters.stride * (1 + self.spec.optimizer.moments)
-        )
+        slots = self._parameters.slots[: 1 + self.spec.optimizer.moments]
+        return scanning.is_finite(slots, self.spec.dtype, 1, self.threads)
 
     def is_finite(self, X: Rows) -> bool:
         if is_csr(X) or X.dtype.kind != "f":
             return True
         if is_direct(X):
-            return self._scanner.rows(X, self.threads)
+            return scanning.is_finite(X, self.spec.dtype, self.spec.rescale[0], self.threads)
         return all(self.is_finite(as_dense(X[rows], self.spec.dtype)) for rows in row_slices(*X.shape))
 
     def outputs(self, X: Rows, depth: int, link: str) -> Array | None:
@@ -112,88 +108,80 @@ class Engine(Backend):
             serving = self._serving = Serving(self._parameters, self._version)
         return serving.outputs(X, depth, link, self.threads)
 
-    def _plan(self, task: str, data: Data, steps: Steps, norm: int) -> Plan:
-        """A plan whose job points at the data. `task` is train, gradient, input, score or statistics."""
-        spec, training, to_input = self.spec, task == "train", task == "input"
-        streams = steps.batch_size == 1 and self._parameters.panels[1] <= BY_ROW_PANELS
-        if training and (streams or is_csr(data.X)):
+    def _plan(self, mode: int, norm: int, data: Data, steps: Steps) -> Plan:
+        """A plan whose job points at the data."""
+        spec, training = self.spec, mode == layout.TRAIN
+        if training and strategy.trains_by_row(self._parameters, data, steps):
             self._arrange_by_row({0})
-        backward, many = task not in ("score", "statistics"), steps.batch_size >= strategy.FEW_ROWS
-        pattern = sources.find_pattern(data, spec) if many and not to_input else None
+        background = strategy.find_background(self._parameters, data, steps, mode)
         chosen = strategy.choose(
             self._parameters,
             data,
             steps,
-            backward=backward,
-            to_input=to_input,
-            whole=norm == layout.BATCH and spec.batch_norm,
-            offset=pattern is not None,
+            mode,
+            norm,
+            background=background is not None,
             moves_all=training and (self._rule().kind != layout.PLAIN or spec.optimizer.weight_decay > 0),
             requested=self.threads,
         )
-        plan = self._plans.pop(task, None)
+        plan = self._plans.pop(mode, None)
         if plan is None or plan.strategy != chosen or plan.space.parameters is not self._parameters:
             del plan  # free its memory first
             plan = Plan(self._parameters, chosen)
-        job, source = plan.job, plan.job.source
-        plan.inputs = sources.describe(source, data.X, data.subset), data, steps, pattern
-        source.scale, source.shift, source.center, source.offset = *spec.rescale, plan.space.zeros, 0
-        if pattern is not None:
-            source.shift, source.center, source.offset = 0, address(pattern.center), address(pattern.offset)
-        job.labels = job.targets = address(data.y)
-        job.weights, job.rates, job.scales = (
-            address(data.weights),
-            address(steps.rates),
-            address(steps.scales),
+        job, source, loss = plan.job, plan.job.source, plan.job.loss
+        plan.inputs = sources.describe(source, data.X, data.subset), data, steps, background
+        source.scale, source.shift, source.center = *spec.rescale, plan.space.zeros
+        if background is not None:
+            source.shift, source.center = 0, address(background.center)
+        for worker in plan.workers:
+            worker.input.background.row = address(background and background.row)
+        loss.labels = loss.targets = address(data.y)
+        loss.kind, loss.cap = layout.LOSSES.index(spec.loss.name), self.conventions.loss_cap
+        loss.weights = address(data.weights)
+        job.steps = layout.Steps(
+            steps.batch_size, steps.count, 0, 0, 0, address(steps.rates), address(steps.scales)
         )
-        job.batch_size, job.steps, job.norm = steps.batch_size, steps.count, norm
-        job.training, job.backward, job.to_input = training, backward, to_input
-        job.scored = task != "statistics"
-        job.loss.kind, job.loss.cap = layout.LOSSES.index(spec.loss.name), self.conventions.loss_cap
         return plan
 
-    def _run(self, task: str, plan: Plan) -> Iterator[Totals]:
-        """An interrupted plan is not kept: one of its threads may still be on its way out."""
+    def _run(self, plan: Plan) -> Iterator[Totals]:
+        """An interrupted plan is not kept."""
         yield from plan.run()
-        self._plans[task] = plan
+        self._plans[plan.job.mode] = plan
 
-    def _finish(self, task: str, plan: Plan) -> Totals:
-        *_, totals = self._run(task, plan)
+    def _finish(self, plan: Plan) -> Totals:
+        *_, totals = self._run(plan)
         return totals
 
     def _rule(self) -> layout.Rule:
-        optimizer, stride = self.spec.optimizer, self._parameters.stride
+        optimizer = self.spec.optimizer
+        rule = layout.Rule(layout.PLAIN, stride=self._parameters.stride, rate=optimizer.lr, keep=1)
         if isinstance(optimizer, Adam):
-            return layout.Rule(
-                layout.ADAM, stride, optimizer.lr, 0, 1, *optimizer.betas, max(optimizer.eps, 1e-30)
+            rule.kind, (rule.beta1, rule.beta2), rule.eps = (
+                layout.ADAM,
+                optimizer.betas,
+                max(optimizer.eps, 1e-30),
             )
-        if optimizer.momentum or self.conventions.penalty:
-            kind = layout.NESTEROV if optimizer.nesterov else layout.MOMENTUM
-            return layout.Rule(kind, stride, optimizer.lr, 0, 1, optimizer.momentum)
-        return layout.Rule(layout.PLAIN, 0, optimizer.lr, 0, 1)
+        elif optimizer.momentum or self.conventions.penalty:
+            rule.kind, rule.beta1 = (
+                layout.NESTEROV if optimizer.nesterov else layout.MOMENTUM,
+                optimizer.momentum,
+            )
+        return rule
 
     def train(self, data: Data, steps: Steps) -> Iterator[Totals]:
-        plan = self._plan("train", data, steps, layout.BATCH if steps.batch_size > 1 else layout.RUNNING)
-        job, optimizer = plan.job, self.spec.optimizer
-        job.rule = self._rule()
-        job.norm_rate = optimizer.lr if optimizer.norm_lr is None else optimizer.norm_lr
-        job.decay, job.penalty, job.late_eps = (
-            optimizer.weight_decay,
-            self.conventions.penalty,
-            self.conventions.late_eps,
+        plan = self._plan(layout.TRAIN, layout.BATCH if steps.batch_size > 1 else layout.RUNNING, data, steps)
+        job, optimizer, conventions = plan.job, self.spec.optimizer, self.conventions
+        norm_rate = optimizer.lr if optimizer.norm_lr is None else optimizer.norm_lr
+        job.optimizer = layout.Optimizer(
+            self._rule(), norm_rate, optimizer.weight_decay, conventions.penalty, conventions.late_eps
         )
-        job.momentum, job.seed, job.steps_before, job.next_step = (
-            BN_MOMENTUM,
-            self.spec.seed % 2**32,
-            self.steps_taken,
-            0,
-        )
-        turns = self._run("train", plan)
+        job.momentum, job.seed, job.steps.before = BN_MOMENTUM, self.spec.seed % 2**32, self.steps_taken
+        turns = self._run(plan)
         while True:
             try:
                 totals = next(turns, None)
             finally:  # also on Ctrl-C
-                self.steps_taken = job.steps_before + job.next_step
+                self.steps_taken = job.steps.before + job.steps.next
                 self._changed()
             if totals is None:
                 return
@@ -215,32 +203,31 @@ class Engine(Backend):
 
     def score(self, data: Data) -> Totals:
         pieces = self._sum_steps(data, self._sum_rows(data))
-        totals = [self._finish("score", self._plan("score", *piece, layout.FOLDED)) for piece in pieces]
+        totals = [self._finish(self._plan(layout.SCORE, layout.FOLDED, *piece)) for piece in pieces]
         return Totals(len(data), math.fsum(t.loss for t in totals), min(math.fsum(t.hits for t in totals), 1))
 
     def gradients(self, data: Data, batch_statistics: bool) -> tuple[float, State]:
         whole = batch_statistics and self.spec.batch_norm
         gradient, loss = buffers.allocate(self._parameters.size, self.spec.dtype), 0.0
         for piece in self._sum_steps(data, len(data) if whole else self._sum_rows(data)):
-            plan = self._plan("gradient", *piece, layout.BATCH if whole else layout.RUNNING)
-            plan.job.rule = layout.Rule(layout.PLAIN, self._parameters.distance_to(gradient), -1, 0, 1)
-            plan.job.norm_rate, plan.inputs = -1, (plan.inputs, gradient)
-            loss += self._finish("gradient", plan).loss
+            plan = self._plan(layout.GRADIENT, layout.BATCH if whole else layout.RUNNING, *piece)
+            plan.job.optimizer.rule = layout.Rule(layout.COLLECT, self._parameters.distance_to(gradient))
+            loss += self._finish(plan).loss
         return loss, self._parameters.read(gradient, self.spec.parameter_names)
 
     def input_gradients(self, data: Data, linear: bool) -> Array:
-        plan = self._plan("input", data, Steps(len(data), 1, scales=np.ones(1)), layout.RUNNING)
+        plan = self._plan(layout.INPUT_GRADIENT, layout.RUNNING, data, Steps(len(data), 1, scales=np.ones(1)))
         if linear:
             plan.job.loss.kind = layout.LINEAR
-        self._finish("input", plan)
+        self._finish(plan)
         assert plan.space.input_gradient is not None
         return plan.space.input_gradient[: len(data)].reshape(len(data), -1)[:, : self.spec.inputs].copy()
 
     def batch_statistics(self, data: Data) -> State:
         for piece in self._sum_steps(data, len(data)):
-            plan = self._plan("statistics", *piece, layout.BATCH)
+            plan = self._plan(layout.STATISTICS, layout.BATCH, *piece)
             plan.job.momentum = 1
-            self._finish("statistics", plan)
+            self._finish(plan)
         names = tuple(name for name in self.spec.shapes if "running" in name)
         return self._parameters.read(self._parameters.slots[0], names)
 

@@ -35,7 +35,8 @@ class Parameters:
         self.stride = size + (PAGE_BYTES // 4 - size * itemsize) % PAGE_BYTES // itemsize  # no 4 KiB aliasing
         self.slots = buffers.allocate(3 * self.stride, spec.dtype).reshape(3, self.stride)
         self.address = address(self.slots)
-        self.blocks = np.cumsum([0] + [a * b for a, b in pairwise(self.panels)]).tolist()
+        # Before each layer, and in all: the blocks of lanes x lanes weights.
+        self.squares = np.cumsum([0] + [a * b for a, b in pairwise(self.panels)]).tolist()
 
     def distance_to(self, array: Array) -> int:
         """In values, from the state to the same place in another array of this layout."""
@@ -76,11 +77,7 @@ class Parameters:
         """Fill in the part of a record that all batches share."""
         layer, lanes = self.spec.layers[index], self.lanes
         record.inputs, record.activation = self.spec.widths[index], layout.ACTIVATIONS.index(layer.activation)
-        record.batch_norm, record.dropout, record.first_block = (
-            layer.batch_norm,
-            layer.dropout,
-            self.blocks[index],
-        )
+        record.first_penalty = self.squares[index]
         for name in layer.shapes(0):
             start = self.address + self.places[f"{index}.{name}"].start * self.slots.itemsize
             if name != "weight":

@@ -1,20 +1,21 @@
-"""A job for the training kernel: its workspace, and the team that runs it."""
+"""A job for the training kernel: its workspace, and the turns in which it runs."""
 
-import _thread
 import ctypes
+import time
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from ..backend import Totals
-from ..kernels import layout, team
-from ..kernels.entries import compiled
-from ..kernels.train import TOTALS_STRIDE
+from ..kernels import layout
+from ..kernels.entries import compiled, train
+from ..kernels.parallel.shards import TOTALS_STRIDE
+from ..kernels.train import BROKEN
 from . import threads
 from .buffers import address
 from .parameters import Parameters
-from .strategy import Strategy
+from .pool import POOL
+from .strategy import Strategy, row_seconds
 from .workspace import Workspace
 
 
@@ -25,55 +26,53 @@ class Plan:
         self.strategy = strategy
         needs, shards, most_threads, fine = strategy
         self.space = space = Workspace(parameters, needs)
-        self.kernel, self.governor = compiled("train", space.dtype), threads.Governor(most_threads, fine)
-        self.job = job = layout.Job(
-            shards=shards, block_rows=needs.rows, window=needs.window, shard_size=parameters.stride
-        )
+        self.kernel = compiled(train, space.dtype)
+        self.governor = threads.Governor(most_threads, 3 * row_seconds(parameters), fine)
+        self.job = job = layout.Job(mode=needs.mode, team=POOL.team())
+        job.shards = layout.Shards(count=shards, block_rows=needs.rows, stride=parameters.stride)
         if shards and needs.backward:
-            job.shard_stride = parameters.distance_to(space.array(shards * parameters.stride))
-        self.sums = space.array(max(shards, 1) * TOTALS_STRIDE + parameters.blocks[-1], np.float64)
-        self.totals = self.sums[: -parameters.blocks[-1]].reshape(-1, TOTALS_STRIDE)[:, :2]
-        self.penalties, self.team = self.sums[-parameters.blocks[-1] :], space.array(team.COUNTERS, np.int64)
-        job.totals, job.penalties, job.team = address(self.sums), address(self.penalties), address(self.team)
+            job.shards.destination = parameters.distance_to(space.array(shards * parameters.stride))
+        self.totals = space.array(max(shards, 1) * TOTALS_STRIDE, np.float64).reshape(-1, TOTALS_STRIDE)[
+            :, :2
+        ]
+        self.penalties = space.array(parameters.squares[-1], np.float64)
+        job.totals, job.penalties = address(self.totals), address(self.penalties)
         loss_parameter = space.array(parameters.panels[-1] * space.lanes)
         loss_parameter[: parameters.spec.outputs] = parameters.spec.loss.parameter
         job.loss.parameter, job.loss.smoothing = address(loss_parameter), parameters.spec.loss.label_smoothing
-        self.workers = [
-            layout.Worker(job=ctypes.addressof(job), thread=thread) for thread in range(most_threads)
-        ]
-        for worker in self.workers:
-            space.equip(worker, space.batch() if shards or not worker.thread else self.workers[0].batch)
+        batches = [space.shared() for _ in range(most_threads)] if shards else [space.shared()] * most_threads
+        workers = [space.worker(job, rank, shared) for rank, shared in enumerate(batches)]
+        self.workers = (layout.Worker * most_threads)(*workers)
         self.inputs: object = None  # keeps alive the arrays that the job points to
 
-    def _work(self, thread: int, count: int) -> None:
-        self.kernel(ctypes.addressof(self.workers[thread]), count)
-
-    def _turn(self, count: int, deadline: int) -> int:
-        first, helpers = self.job.next_step, list[_thread.LockType]()
-        self.job.deadline = deadline
-        self.team.fill(0)
-        try:
-            if threads.start((partial(self._work, thread, count) for thread in range(1, count)), helpers):
-                self._work(0, count)
-            else:
-                self.governor = threads.Governor(1)
-        finally:
-            if not self.team[team.GATE]:
-                self.team[team.GATE] = team.CANCELLED
-            for done in helpers:
-                done.acquire()
-        return self.job.next_step - first
+    def _turn(self) -> None:
+        """One compiled call."""
+        steps, team, (count, rows) = self.job.steps, self.job.team, self.governor.choose()
+        POOL.reserve(count)
+        first, began = steps.next, time.perf_counter()
+        self.kernel(ctypes.addressof(self.workers), count, max(int(rows / steps.batch_size), 1))
+        seconds, done = time.perf_counter() - began, steps.next - first
+        if steps.next == BROKEN:
+            steps.next = first
+            raise RuntimeError("a helper thread died in the middle of a step, which is half taken")
+        if team.size < count:
+            threads.make_room(count - team.size, count)
+        if done:
+            held_up = self.workers[0].member.stalls > done + 1
+            self.governor.report(count, done * steps.batch_size, seconds, held_up)
 
     def run(self) -> Iterator[Totals]:
         """Run the job in turns, yielding the totals so far after each."""
-        job = self.job
-        job.next_step = 0
-        (self.sums if job.penalty else self.totals).fill(0)
-        while job.next_step < job.steps:
-            threads.timed_turn(self.governor, self._turn)
-            if job.next_step:
-                loss, hits = (self.totals.sum(axis=0) if job.shards > 1 else self.totals[0]).tolist()
-                rows = job.source.rows if job.next_step == job.steps else job.next_step * job.batch_size
-                penalty = float(self.penalties.sum()) if job.penalty else 0.0
+        job, steps, penalised = self.job, self.job.steps, self.job.optimizer.penalty != 0
+        steps.next = 0
+        self.totals.fill(0)
+        if penalised:
+            self.penalties.fill(0)
+        while steps.next < steps.count:
+            self._turn()
+            if steps.next:
+                loss, hits = (self.totals.sum(axis=0) if job.shards.count > 1 else self.totals[0]).tolist()
+                rows = job.source.rows if steps.next == steps.count else steps.next * steps.batch_size
+                penalty = float(self.penalties.sum()) if penalised else 0.0
                 yield Totals(rows, loss + penalty, hits, penalty)
         self.inputs = None

@@ -1,58 +1,70 @@
-"""Inference: a pool of workspaces, so that any number of threads can predict at once."""
+"""Inference. Each call takes a workspace that is idle, so any number of threads can predict at once."""
 
 import ctypes
-from functools import partial
 
 import numpy as np
 
 from ..data.rows import Array, Data, Rows, as_dense, is_csr, row_slices
-from ..kernels import layout, predict
-from ..kernels.entries import compiled
+from ..kernels import layout
+from ..kernels.entries import compiled, predict
 from . import sources, threads
-from .buffers import address, allocate
+from .buffers import address, ceil_div
 from .parameters import Parameters
-from .strategy import row_seconds
+from .pool import POOL
+from .strategy import PATHS, row_seconds
 from .workspace import Needs, Workspace
 
 LINKS = {name: number for number, name in enumerate(layout.LINKS)}
 
 
 class _Server:
-    """One thread's record and buffers."""
+    """The record and the buffers of one call."""
 
     def __init__(self, parameters: Parameters, version: Array, block_rows: int, csr: bool) -> None:
-        spec = parameters.spec
-        skip = sources.can_skip(spec) and not csr
-        self.space = Workspace(parameters, Needs(block_rows, csr=csr))
-        self.record = layout.Server(
-            block_rows=block_rows, skip_zeros=skip, version=address(version), version_seen=-1
+        spec, skipping = parameters.spec, {path: path in PATHS for path in ("masks", "lists")}
+        self.space = Workspace(parameters, Needs(layout.PREDICT, layout.FOLDED, block_rows, csr, **skipping))
+        self.request = layout.Request(
+            layout.Job(mode=layout.PREDICT, team=POOL.team()), block_rows=block_rows
         )
-        self.space.equip(self.record.worker, self.space.batch())
-        source = self.record.source
+        source = self.request.job.source
         source.kind, source.center = sources.KINDS[np.dtype(spec.dtype)], self.space.zeros
         source.scale, source.shift = spec.rescale
-        self.address = ctypes.addressof(self.record)
+        self.address, self.version = ctypes.addressof(self.request), version
+        self.has_levels = sources.can_skip(spec) and not csr and "background" in PATHS
+        self.workers: list[layout.Worker] = []
+        self.use_threads(1)
+
+    def use_threads(self, count: int) -> None:
+        self.request.threads = count
+        if count <= len(self.workers):
+            return
+        for rank in range(len(self.workers), count):
+            self.workers.append(self.space.worker(self.request.job, rank, self.space.shared()))
+            background = self.workers[-1].input.background
+            background.row = self.space.ones if self.has_levels else 0
+            background.version, background.version_seen = address(self.version), -1
+        self.request.workers = self.space.records(layout.Worker, self.workers)
 
 
 class Serving:
     def __init__(self, parameters: Parameters, version: Array) -> None:
         self.parameters, self.version, spec = parameters, version, parameters.spec
         self.kernel, self.dtype, self.widths = (
-            compiled("predict", spec.dtype),
+            compiled(predict, spec.dtype),
             np.dtype(spec.dtype),
             spec.widths,
         )
         self.row_seconds = row_seconds(parameters)
-        self.few_rows = int(2 * threads.THREAD_SECONDS / self.row_seconds) + 1  # not worth a second thread
+        self.solo_rows = int(2 * threads.THREAD_SECONDS / self.row_seconds) + 1  # not worth a second thread
         self.block_rows = 48 if parameters.lines < 16_000 else 192
         self.idle: list[_Server] = []  # set up for arrays of the model's own type
         self.spare: tuple[list[_Server], list[_Server]] = [], []  # for any dense rows, and for CSR
         self.itemsize = self.dtype.itemsize
         self.no_rows = np.empty((0, 0), self.dtype)
 
-    def _take(self, pool: list[_Server], csr: bool) -> _Server:
+    def _take(self, servers: list[_Server], csr: bool) -> _Server:
         try:
-            return pool.pop()
+            return servers.pop()
         except IndexError:
             return _Server(self.parameters, self.version, self.block_rows, csr)
 
@@ -61,7 +73,7 @@ class Serving:
         if (
             type(X) is np.ndarray
             and X.dtype is dtype
-            and len(X) <= self.few_rows
+            and len(X) <= self.solo_rows
             and X.strides[1] == self.itemsize
         ):
             output, idle = np.empty((len(X), width), dtype), self.idle
@@ -76,9 +88,7 @@ class Serving:
     def _in_pieces(self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None) -> bool:
         rows, dtype = len(output), self.dtype
         direct = Data(X, dense=self.parameters.spec.rescale != (1, 0)).direct
-        size = max(int(threads.LONG / self.row_seconds), 4 * self.block_rows) * (
-            1 if isinstance(X, np.ndarray) else 64
-        )
+        size = max(int(threads.LONG / self.row_seconds), 4 * self.block_rows) * (64 if is_csr(X) else 1)
         slices = (
             [slice(start, start + size) for start in range(0, rows, size)] if direct else row_slices(*X.shape)
         )
@@ -89,22 +99,13 @@ class Serving:
         return True
 
     def _share(self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None) -> bool:
-        """Threads claim blocks as they come free, so a slow or late one costs next to nothing."""
         rows, csr = len(output), is_csr(X)
-        count = min(threads.allowed(most_threads, rows * self.row_seconds), max(rows // 8, 1))
-        block = min(self.block_rows, -(-rows // (8 * count)) * 8)
-        source, progress = layout.Source(), allocate(predict.COUNTERS, np.int64)
-        source.scale, source.shift = self.parameters.spec.rescale
-        alive = sources.describe(source, X), progress
-
-        def serve(server: _Server, alive: object) -> bool:
-            finite = self.kernel(server.address, self.no_rows, output, depth, link)
-            self.spare[csr].append(server)
-            return bool(finite)
-
-        servers, counters = [self._take(self.spare[csr], csr) for _ in range(count)], address(progress)
-        for server in servers:
-            source.center = server.space.zeros
-            server.record.source, server.record.progress, server.record.block_rows = source, counters, block
-        threads.start((partial(serve, server, alive) for server in servers[1:]), [])
-        return serve(servers[0], alive)
+        count = min(threads.reserved(most_threads, rows * self.row_seconds), max(rows // 8, 1))
+        server = self._take(self.spare[csr], csr)
+        server.use_threads(count)
+        server.request.block_rows = min(self.block_rows, ceil_div(rows, 8 * count) * 8)
+        alive = sources.describe(server.request.job.source, X)
+        finite = self.kernel(server.address, self.no_rows, output, depth, link)
+        del alive
+        self.spare[csr].append(server)
+        return bool(finite)

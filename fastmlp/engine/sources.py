@@ -6,6 +6,7 @@ import numpy as np
 
 from ..data.rows import Array, Data, Rows
 from ..kernels import layout
+from ..kernels.input.background import would_round_away
 from ..spec.network import Spec
 from . import buffers
 from .buffers import address, ceil_div
@@ -24,37 +25,41 @@ def can_skip(spec: Spec) -> bool:
     return spec.inputs >= 64 and spec.widths[1] >= 3 * buffers.lanes_of(spec.dtype)
 
 
-class Pattern(NamedTuple):
+class Background(NamedTuple):
     """Dense rows that are mostly one value a column: that value, and what the network makes of it."""
 
     center: Array
-    offset: Array
+    row: Array
 
 
-def find_pattern(data: Data, spec: Spec) -> Pattern | None:
+def find_background(data: Data, spec: Spec) -> Background | None:
     """Judged once, from a sample. A wrong guess costs time and never changes what is computed."""
-    if "pattern" not in data.notes:
+    if "background" not in data.notes:
         rows = data.X.shape[0]
         worthwhile = isinstance(data.X, np.ndarray) and rows >= 4 * SAMPLE_ROWS and can_skip(spec)
         picks = (np.arange(SAMPLE_ROWS) * 0.6180339887 % 1 * rows).astype(np.intp) if worthwhile else None
-        data.notes["pattern"] = _pattern_of(data.X[picks].astype(spec.dtype), spec) if worthwhile else None
-    return data.notes["pattern"]  # type: ignore[no-any-return]
+        found = _background_of(data.X[picks].astype(spec.dtype), spec) if worthwhile else None
+        data.notes["background"] = found
+    return data.notes["background"]  # type: ignore[no-any-return]
 
 
-def _pattern_of(sample: Array, spec: Spec) -> Pattern | None:
+def _background_of(sample: Array, spec: Spec) -> Background | None:
     scale, shift = spec.rescale
     as_it_is = 1 if shift else np.count_nonzero(sample) / sample.size
     # A value that fills most of a column is its median. If the minimum is commoner, as in images, take that.
     ordered = np.sort(sample, axis=0)
     low, middle = ordered[0], ordered[len(sample) // 2]
     common = np.where((sample == low).sum(axis=0) >= (sample == middle).sum(axis=0), low, middle)
+    with np.errstate(over="ignore"):
+        unsafe = would_round_away(common * scale + shift, sample * scale + shift).any(axis=0)
+        common[unsafe] = -shift / scale if scale else 0  # what the network sees as zero
     density = np.count_nonzero(sample != common) / sample.size
-    if density > min(SPARSE_SHARE, as_it_is - 0.05):
+    if density > min(SPARSE_SHARE, as_it_is - 0.05) or not np.isfinite(common).all():
         return None
     lanes = buffers.lanes_of(spec.dtype)
-    center, offset = (buffers.allocate(ceil_div(spec.inputs, lanes) * lanes, spec.dtype) for _ in range(2))
-    center[: spec.inputs], offset[: spec.inputs] = common, common * scale + shift
-    return Pattern(center, offset)
+    center, row = (buffers.allocate(ceil_div(spec.inputs, lanes) * lanes, spec.dtype) for _ in range(2))
+    center[: spec.inputs], row[: spec.inputs] = common, common * scale + shift
+    return Background(center, row)
 
 
 def describe(source: layout.Source, X: Rows, subset: Array | None = None) -> object:

@@ -3,17 +3,23 @@
 from typing import NamedTuple
 
 from ..data.rows import Data, Steps, is_csr
-from ..kernels.layout import PANEL_BYTES
+from ..kernels import layout
 from . import sources, threads
 from .parameters import Parameters
 from .workspace import Needs
+
+# The special paths. `python -m bench ablate` measures each by taking it out of this set.
+PATHS = {"masks", "lists", "background", "halves", "by row", "deferred", "shards"}
 
 SECONDS_A_LINE = 0.15e-9  # roughly, for one row to meet one cache line of weights
 THREAD_STEP_SECONDS = 3e-6  # the least share of a step that repays its barriers
 FINE_STEP_SECONDS = 40e-6  # a shorter step is seldom faster on more threads
 MOST_SHARDS = 16
-FEW_ROWS = 8  # a smaller batch repays neither halves nor an offset row
-HALVES_PANELS = 16  # the fewest panels of input that are worth halving
+HALVES_ROWS, HALVES_PANELS = (
+    8,
+    16,
+)  # the smallest batch and input that are worth halving
+BY_ROW_PANELS = 16  # one row at a time is faster on weights by row, but a wider dense tile would be slower
 MOST_WINDOW, WINDOW_LINES = 32, 2**24  # steps, and updates of a line: a window runs without a pause
 STAGED_BYTES = 2**27  # each thread stages the batch for itself, so this limits the threads beyond two
 
@@ -30,13 +36,24 @@ def row_seconds(parameters: Parameters) -> float:
     return (parameters.lines + 20 * sum(parameters.panels)) * SECONDS_A_LINE
 
 
+def trains_by_row(parameters: Parameters, data: Data, steps: Steps) -> bool:
+    """Whether the first layer's weights should lie row after row."""
+    streams = steps.batch_size == 1 and parameters.panels[1] <= BY_ROW_PANELS and "by row" in PATHS
+    return streams or is_csr(data.X)
+
+
+def find_background(parameters: Parameters, data: Data, steps: Steps, mode: int) -> sources.Background | None:
+    worthwhile = steps.batch_size >= HALVES_ROWS and mode != layout.INPUT_GRADIENT and "background" in PATHS
+    return sources.find_background(data, parameters.spec) if worthwhile else None
+
+
 def _split_batch(parameters: Parameters, rows: int, backward: bool) -> tuple[int, int]:
     """The number of shards (0: none) and the rows of a block."""
     lines = parameters.lines
     if not backward:
         return MOST_SHARDS if rows > 128 else 1, min(rows, 64 if lines < 16_000 else 192)
     # A shard pays for a gradient of its own, so it needs more rows the deeper the products are.
-    if rows < max(64, 2 * (lines // sum(parameters.panels[1:]))):
+    if rows < max(64, 2 * (lines // sum(parameters.panels[1:]))) or "shards" not in PATHS:
         return 0, rows
     least, block = (64, 64) if lines <= 512 else (512, 128 if lines <= 8192 else 512)
     shards = max(min(rows // least, MOST_SHARDS, 2**21 // lines), 2)
@@ -47,31 +64,33 @@ def choose(
     parameters: Parameters,
     data: Data,
     steps: Steps,
+    mode: int,
+    norm: int,
     *,
-    backward: bool,
-    to_input: bool,
-    whole: bool,
-    offset: bool,
+    background: bool,
     moves_all: bool,
     requested: int | None,
 ) -> Strategy:
-    """`whole`: a batch cannot be sharded. `moves_all`: a step changes weights that have no gradient."""
+    """`moves_all`: a step changes weights that have no gradient."""
     csr, (inputs, units, *_) = is_csr(data.X), parameters.panels
+    backward, to_input = mode >= layout.INPUT_GRADIENT, mode == layout.INPUT_GRADIENT
     rows = max(steps.batch_size, len(data) - (steps.count - 1) * steps.batch_size)
-    shards, block = (0, rows) if whole or to_input else _split_batch(parameters, steps.batch_size, backward)
+    whole = to_input or (norm == layout.BATCH and parameters.spec.batch_norm)
+    shards, block = (0, rows) if whole else _split_batch(parameters, steps.batch_size, backward)
     block = block if shards else rows
 
-    narrows = inputs >= max(2 * units, HALVES_PANELS)
-    halves = offset or (narrows and steps.batch_size >= FEW_ROWS and not shards and not to_input)
+    narrows = inputs >= max(2 * units, HALVES_PANELS) and "halves" in PATHS
+    halves = background or (narrows and steps.batch_size >= HALVES_ROWS and not shards and not to_input)
     defers = csr and moves_all and not shards
-    window = min(WINDOW_LINES // parameters.lines + 1, MOST_WINDOW) if defers else 0
+    longest = MOST_WINDOW if "deferred" in PATHS else 1
+    window = min(WINDOW_LINES // parameters.lines + 1, longest) if defers else 0
     entries = sources.most_entries(data, min(block, len(data))) if csr and (halves or defers) else 0
 
     step_seconds = (3 * rows + 16 if backward else rows) * row_seconds(parameters)
     most = min(
         threads.allowed(requested, step_seconds * steps.count),
         int(step_seconds / THREAD_STEP_SECONDS) or 1,
-        shards or max(STAGED_BYTES // (entries * 8 + 1 if csr else block * inputs * PANEL_BYTES), 2),
+        shards or max(STAGED_BYTES // (entries * 8 + 1 if csr else block * inputs * layout.PANEL_BYTES), 2),
     )
-    needs = Needs(block, backward, to_input, csr, halves, window, entries)
+    needs = Needs(mode, norm, block, csr, halves, window, entries, "masks" in PATHS, "lists" in PATHS)
     return Strategy(needs, shards, most, step_seconds < FINE_STEP_SECONDS)

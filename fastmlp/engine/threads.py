@@ -1,23 +1,13 @@
-"""Threads that help and never hurt: how many there may be, starting them, and timing them.
-
-Helpers live for one compiled call, so there is no pool to inherit over `fork` or to leave behind.
-"""
+"""Threads that help and never hurt: how many there may be, and how many are fastest just now."""
 
 import _thread
-import collections
-import contextlib
-import ctypes
 import functools
 import math
 import os
-import sys
-import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
-Result = TypeVar("Result")
+from .pool import POOL
 
-THREAD_SECONDS = 150e-6  # the least work that repays starting a thread
+THREAD_SECONDS = 150e-6  # the least work that repays waking a helper
 SHORT, LONG = 0.001, 0.05  # a trial and a full turn, in seconds; Python sees Ctrl-C between turns
 TRIAL_SHARE = 0.04  # of the time may be lost to trying a worse number of threads
 
@@ -43,63 +33,16 @@ def allowed(requested: int | None, seconds: float) -> int:
     return min(requested, useful)
 
 
-if sys.platform == "linux":
-    _libc = ctypes.PyDLL(None)  # keeps the GIL, which the new thread would otherwise take
-
-    def _move_away(thread: int) -> None:
-        """Linux queues a new thread behind its parent, and takes milliseconds to move it to a free core."""
-        cores = sum(1 << core for core in os.sched_getaffinity(0) - {_libc.sched_getcpu()})
-        size = (cores.bit_length() + 63) // 64 * 8
-        _libc.pthread_setaffinity_np(
-            ctypes.c_ulong(thread), ctypes.c_size_t(size), cores.to_bytes(size, "little")
-        )
-else:
-
-    def _move_away(thread: int) -> None:
-        pass
+def reserved(requested: int | None, seconds: float) -> int:
+    """`allowed`, with the helpers started."""
+    count = allowed(requested, seconds)
+    POOL.reserve(count)
+    return count
 
 
-def _help(task: Callable[[], object], placed: _thread.LockType, done: _thread.LockType) -> None:
-    try:
-        task()
-    finally:
-        placed.acquire()  # the thread must not end while its parent is still moving it
-        done.release()
-
-
-def start(tasks: Iterable[Callable[[], object]], started: list[_thread.LockType]) -> bool:
-    """Start a thread a task, adding to `started` a lock that frees when it ends. False if refused."""
-    for task in tasks:
-        placed, done = _thread.allocate_lock(), _thread.allocate_lock()
-        done.acquire()
-        with placed:
-            try:
-                thread = _thread.start_new_thread(_help, (task, placed, done))  # Thread.start would wait
-            except RuntimeError:
-                return False
-            started.append(done)
-            _move_away(thread)
-    return True
-
-
-def map_in_turns(tasks: Sequence[Callable[[], Result]], count: int) -> list[Result]:
-    """The results of the tasks, which `count` threads take one at a time."""
-    waiting, results, helpers = collections.deque(enumerate(tasks)), {}, list[_thread.LockType]()
-
-    def work() -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                position, task = waiting.popleft()
-                results[position] = task()
-
-    try:
-        start([work] * (count - 1), helpers)
-        work()
-    finally:
-        waiting.clear()
-        for done in helpers:
-            done.acquire()
-    return [results[position] for position in range(len(tasks))]
+def make_room(missing: int, requested: int | None) -> None:
+    """Other callers had the helpers: start more, while there are cores for them."""
+    POOL.reserve(min(POOL.size + 1 + missing, max(allowed(None, 1), requested or 1)))
 
 
 class Governor:
@@ -110,17 +53,18 @@ class Governor:
     when there is cause and the time lost in its last trial has been earned back.
     """
 
-    def __init__(self, most: int, from_one: bool = False) -> None:
+    def __init__(self, most: int, guess: float, from_one: bool = False) -> None:
+        """`guess`: roughly, the seconds that a row takes."""
         self.counts = [most >> shift for shift in range(most.bit_length())]
-        self.cost: dict[int, float] = {}  # seconds a step, as last seen
+        self.cost: dict[int, float] = {}  # seconds a row, as last seen
         self.lowest: dict[int, float] = {}
         self.wait = dict.fromkeys(self.counts, 5 * SHORT)  # seconds of work before the next trial
-        self.current, self.turn, self.warm = 1 if from_one else most, SHORT, False
+        self.current, self.turn, self.guess, self.warm = 1 if from_one else most, SHORT, guess, False
 
     def choose(self) -> tuple[int, float]:
-        """The number of threads for the next turn, and its length."""
+        """The number of threads for the next turn, and of rows."""
         if len(self.counts) == 1:
-            return 1, LONG
+            return 1, (LONG if self.warm else LONG / 8) / self.guess
         best = choice = min(self.cost, key=self.cost.__getitem__, default=self.current)
         place = self.counts.index(best)
         for rival in self.counts[max(place - 1, 0) : place + 2] if self.cost else ():
@@ -129,29 +73,21 @@ class Governor:
                 choice = rival
         self.turn = min(3 * self.turn, LONG) if choice == self.current and self.cost else SHORT
         self.current = choice
-        return choice, self.turn
+        return choice, self.turn / self.cost.get(best, self.guess)
 
-    def report(self, threads: int, steps: int, seconds: float, busy: float) -> None:
-        """A turn's steps, its length, and the processor time that its threads were given."""
-        if not self.warm:  # the first turn pays for page faults
-            self.warm = True
-            starved = busy < 0.75 * threads * seconds
-            self.wait = dict.fromkeys(self.counts, (1 if starved else 10) * max(SHORT, seconds / 2))
+    def report(self, threads: int, rows: int, seconds: float, held_up: bool) -> None:
+        """A turn's rows and length, and whether its leader had to wait long and often."""
+        warm, self.warm, self.guess = self.warm, True, seconds / rows
+        if len(self.counts) == 1:
+            return
+        if not warm:  # the first turn pays for page faults
+            self.wait = dict.fromkeys(self.counts, (1 if held_up else 10) * max(SHORT, seconds / 2))
             return
         for count in self.counts:
             self.wait[count] -= seconds
-        # A short turn that had more to do is not charged for starting its threads, as a long one barely is.
-        starting = SHORT / 4 if threads > 1 and seconds >= self.turn else 0
-        self.cost[threads] = (seconds - starting) / steps
-        self.lowest[threads] = min(self.lowest.get(threads, math.inf), seconds / steps)
-        lost = seconds - steps * min(self.cost.values())
+        # A short turn is not charged for waking its helpers, as a long one barely is.
+        waking = SHORT / 10 if threads > 1 and seconds > SHORT / 2 else 0
+        self.cost[threads] = (seconds - waking) / rows
+        self.lowest[threads] = min(self.lowest.get(threads, math.inf), seconds / rows)
+        lost = seconds - rows * min(self.cost.values())
         self.wait[threads] = max(5 * SHORT, min(lost / TRIAL_SHARE, 2.0))
-
-
-def timed_turn(governor: Governor, run: Callable[[int, int], int]) -> None:
-    """One turn of `run(threads, deadline)`, which returns the number of steps that it took."""
-    threads, seconds = governor.choose()
-    began, used = time.perf_counter(), time.process_time()
-    steps = run(threads, time.time_ns() + int(seconds * 1e9))
-    if steps:
-        governor.report(threads, steps, time.perf_counter() - began, time.process_time() - used)

@@ -1,115 +1,148 @@
 """The buffers of a batch and the scratch of a thread, sized once."""
 
 import ctypes
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..data.rows import Array
 from ..kernels import layout
-from ..kernels.target import TILES
-from ..kernels.update import CHUNK, SKEW
+from ..kernels.compiler.target import TILES
+from ..kernels.matmul.products import block_end
+from ..kernels.ops.activations import floor_of
+from ..kernels.ops.update import CHUNK, SKEW
 from ..spec.network import require_memory
 from .buffers import Arena, address, ceil_div
 from .parameters import Parameters
 
 
 class Needs(NamedTuple):
-    """What decides the sizes of a workspace."""
+    """What decides the contents of a workspace."""
 
+    mode: int
+    norm: int  # of the layers that have BatchNorm
     rows: int
-    backward: bool = False
-    to_input: bool = False
     csr: bool = False
-    halves: bool = False  # see `kernels.halves`
-    window: int = 0  # see `kernels.deferred`
+    halves: bool = False  # see `kernels.input.halves`
+    window: int = 0  # see `kernels.input.deferred`
     entries: int = 0  # with halves or a window, the most non-zeros in a batch
+    masks: bool = True  # zeros may be skipped as they are met
+    lists: bool = True  # a batch of one row is listed
+
+    @property
+    def backward(self) -> bool:
+        return self.mode >= layout.INPUT_GRADIENT
 
 
 class Workspace(Arena):
     def __init__(self, parameters: Parameters, needs: Needs) -> None:
         super().__init__(parameters.spec.dtype)
         self.parameters, self.needs = parameters, needs
-        # Room for the offset row and a spare one; odd, so that panels do not share cache sets.
+        # Room for the background's row and a spare one; odd, so that panels do not share cache sets.
         self.lines = ceil_div(needs.rows + 1, self.lanes) * self.lanes + 1
         self.panels = [0 if needs.csr else parameters.panels[0], *parameters.panels[1:]]
         lines = self.lines * (self.panels[0] + sum(self.panels[1:]) * (1 + 3 * needs.backward))
         require_memory(lines * layout.PANEL_BYTES, f"a batch of {needs.rows:,} rows")
-        self.records: list[object] = []
         widest = max(self.panels) * self.lanes
         self.ones, self.zeros = self.new(widest, fill=1), self.new(widest)
+        self.bare = layout.Affine(self.ones, self.zeros, floor_of(layout.IDENTITY))
         self.input_gradient: Array | None = None
 
-    def _keep(self, records: ctypes.Array[Any]) -> int:
-        self.records.append(records)
-        return ctypes.addressof(records)
-
-    def _matrix(self, panels: int) -> layout.Matrix:
-        return layout.Matrix(self.new(panels * self.lines * self.lanes), self.lanes, self.lines * self.lanes)
+    def _matrix(self, panels: int, lines: int = 0) -> layout.Matrix:
+        stride = (lines or self.lines) * self.lanes
+        return layout.Matrix(self.new(panels * stride), self.lanes, stride)
 
     def _lists(self, count: int, entries: int) -> layout.Lists:
         ends = self.new(count, np.int64), self.new(count, np.int64)
         return layout.Lists(*ends, self.new(entries, np.int32), self.new(entries))
 
-    def _layer(self, index: int, record: layout.Layer) -> None:
-        layer, panels = self.parameters.spec.layers[index], self.panels[index + 1]
-        self.parameters.describe(index, record)
-        record.output = record.normalized = record.slope = self._matrix(panels)
-        record.inv_std = self.new(panels * self.lanes)
+    def _input(self) -> layout.Layer:
+        inputs = layout.Layer(units=self.parameters.spec.widths[0], panels=self.parameters.panels[0])
+        inputs.has_zeros = self.needs.masks
+        if self.needs.mode == layout.INPUT_GRADIENT:
+            values = self.array(inputs.panels * self.lines * self.lanes)
+            inputs.grad = layout.Matrix(address(values), self.lanes, self.lines * self.lanes)
+            self.input_gradient = values.reshape(-1, self.lines, self.lanes).transpose(1, 0, 2)
+        return inputs
+
+    def _layer(self, number: int) -> layout.Layer:
+        needs, spec, panels = self.needs, self.parameters.spec, self.panels[number]
+        dense = spec.layers[number - 1]
+        layer = layout.Layer(number=number, units=dense.units, panels=panels)
+        self.parameters.describe(number - 1, layer)
+        layer.norm = needs.norm if dense.batch_norm else layout.NO_NORM
+        layer.dropout = dense.dropout if needs.mode == layout.TRAIN else 0
+        layer.has_zeros = needs.masks and (layer.activation == layout.RELU or layer.dropout > 0)
+        layer.epilogue = self.bare
+        if layer.norm <= layout.FOLDED:
+            layer.epilogue = layout.Affine(self.ones, layer.bias, floor_of(layer.activation))
+        layer.z = layer.output = layer.slope = self._matrix(panels)
+        layer.mean, layer.inv_std = self.new(panels * self.lanes), self.new(panels * self.lanes)
         # The loss writes its gradient even when nothing goes backward.
-        if self.needs.backward or index == len(self.panels) - 2:
-            record.grad = self._matrix(panels)
-        if self.needs.backward and layer.batch_norm:
-            record.normalized = self._matrix(panels)
-        if self.needs.backward and (layer.dropout or layer.activation not in (None, "relu")):
-            record.slope = self._matrix(panels)
+        if needs.backward or (needs.mode == layout.SCORE and number == len(spec.layers)):
+            layer.grad = self._matrix(panels)
+        if needs.backward and dense.batch_norm:
+            layer.z = self._matrix(panels)
+        if needs.backward and (layer.dropout or layer.activation > layout.RELU):
+            layer.slope = self._matrix(panels)
+        several_blocks = block_end(0, needs.rows + 1) <= needs.rows
+        if needs.mode >= layout.GRADIENT and several_blocks and self.panels[number - 1]:
+            layer.weight_grad = self._matrix(panels, self.panels[number - 1] * self.lanes + SKEW)
+        return layer
 
-    def batch(self) -> layout.Batch:
-        needs, spec, lanes = self.needs, self.parameters.spec, self.lanes
-        layers = (layout.Layer * len(self.panels))()
-        for index, record in enumerate(layers):
-            record.units, record.panels = spec.widths[index], self.parameters.panels[index]
-            if index:
-                self._layer(index - 1, record)
-        if needs.to_input:
-            layers[0].grad = self._matrix(self.panels[0])
-            self.input_gradient = self.arrays[-1].reshape(-1, self.lines, lanes).transpose(1, 0, 2)
-        batch = layout.Batch(layers=self._keep(layers), depth=len(spec.layers))
-        if needs.halves:
-            batch.partials = self._keep(
-                (layout.Matrix * 2)(*(self._matrix(self.panels[1]) for _ in range(2)))
-            )
-        batch.level, batch.row_total = self.new(self.lines, fill=1), self.new(self.lines, fill=1)
-        batch.row_loss, batch.row_hit, batch.row_weight = (self.new(self.lines) for _ in range(3))
-        batch.row_label = self.new(self.lines, np.int32)
-        return batch
-
-    def equip(self, worker: layout.Worker, batch: layout.Batch) -> None:
-        """Give a thread its batch, with input buffers of its own, and its scratch."""
-        lanes, widest = self.lanes, max(self.panels[1:]) * self.lanes
-        worker.batch, worker.ones, worker.zeros = batch, self.ones, self.zeros
-        shared = (layout.Layer * len(self.panels)).from_address(batch.layers)
-        layers = type(shared).from_buffer_copy(shared)
-        worker.batch.layers, layers[0].output = self._keep(layers), self._matrix(self.panels[0])
-        if self.needs.csr:
-            worker.batch.row_lists = self._lists(self.needs.rows, 0)
+    def shared(self) -> layout.Worker:
+        """A worker with only the buffers of a batch, which `worker` can give to any number of threads."""
+        layers = [self._input(), *map(self._layer, range(1, len(self.panels)))]
+        common = layout.Worker(
+            layers=self.records(layout.Layer, layers), depth=len(layers) - 1, bare=self.bare
+        )
+        common.tally = layout.Tally(
+            *(self.new(self.lines, fill=1) for _ in range(4)), self.new(self.lines, np.int32)
+        )
         if self.needs.halves:
-            worker.middle = (self.parameters.panels[0] + 1) // 2
-            halves = (self._lists(self.needs.rows, self.needs.entries) for _ in range(2))
-            worker.halves = self._keep((layout.Lists * 2)(*halves))
-        worker.scale, worker.shift, worker.offset_product = (self.new(widest) for _ in range(3))
-        starts = self.array(len(self.panels), np.int64)
-        starts[1:] = np.cumsum(self.panels[:-1]) * lanes + lanes * np.arange(1, len(self.panels))
-        worker.one_row = self._lists(len(starts), int(starts[-1]))
-        worker.one_row.start = address(starts)
-        if self.needs.window:
-            inputs = self.parameters.spec.inputs
-            worker.backlog = layout.Backlog(
-                rules=self._keep((layout.Rule * self.needs.window)()),
+            halves = common.input.halves
+            halves.middle = (self.parameters.panels[0] + 1) // 2 * self.lanes
+            halves.partials = self.records(layout.Matrix, [self._matrix(self.panels[1]) for _ in range(2)])
+        return common
+
+    def _own_layers(self, shared: int) -> int:
+        """The shared layers, with a thread's own staged input, lists and folded BatchNorm."""
+        layers = (layout.Layer * len(self.panels)).from_address(shared)
+        self.keep(layers := type(layers).from_buffer_copy(layers))
+        layers[0].output = self._matrix(self.panels[0])
+        for layer in layers:
+            width = layer.panels * self.lanes
+            if layer.number == 0 and self.needs.csr:
+                layer.nonzeros = self._lists(self.needs.rows, 0)
+            elif self.needs.lists:
+                layer.nonzeros = self._lists(1, width + self.lanes)
+            if layer.norm == layout.FOLDED:
+                layer.epilogue.scale, layer.epilogue.shift = self.new(width), self.new(width)
+        return ctypes.addressof(layers)
+
+    def _equip_input(self, first: layout.Input) -> None:
+        needs, inputs = self.needs, self.parameters.spec.inputs
+        first.background.levels = self.new(self.lines, fill=1)
+        first.background.product = self.new(self.panels[1] * self.lanes)
+        if needs.halves:
+            lists = [self._lists(needs.rows, needs.entries) for _ in range(2)]
+            first.halves.lists = self.records(layout.Lists, lists)
+        if needs.window:
+            first.backlog = layout.Backlog(
+                window=needs.window,
+                rules=self.records(layout.Rule, [layout.Rule()] * needs.window),
                 applied=self.new(inputs, np.int64),
-                columns=self._lists(inputs, self.needs.entries),
+                columns=self._lists(inputs, needs.entries),
                 present=self.new(inputs + 1, np.int64),
             )
+
+    def worker(self, job: layout.Job, rank: int, shared: layout.Worker) -> layout.Worker:
+        worker = layout.Worker.from_buffer_copy(shared)
+        worker.job, worker.member = ctypes.addressof(job), layout.Member(ctypes.addressof(job.team), rank)
+        worker.layers, worker.batch.sharers = self._own_layers(shared.layers), 1
+        self._equip_input(worker.input)
         # A strip of transposed weights, or a chunk of gradient.
-        lines = TILES.sparse_width * (max(widest, CHUNK) + SKEW)
-        worker.scratch = address(self.array(lines * lanes if self.needs.backward else widest))
+        widest = max(self.panels[1:]) * self.lanes
+        strip = TILES.sparse_width * (max(widest, CHUNK) + SKEW) * self.lanes
+        worker.scratch = self.new(strip if self.needs.backward else widest)
+        return worker

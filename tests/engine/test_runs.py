@@ -43,7 +43,7 @@ def test_a_long_run_with_relu(dtype):
 def test_a_background_other_than_zero_is_found(kind):
     X, rescale = features(np.random.default_rng(0), 300, 70, kind)
     spec = MLP(70, [Dense(64)], rescale=rescale).backend.spec
-    pattern = sources.find_pattern(data.Data(X), spec)
+    pattern = sources.find_background(data.Data(X), spec)
     assert (pattern is not None) == (kind in ("background", "constants", "uint8 shifted"))
 
 

@@ -1,9 +1,7 @@
-import _thread
 import multiprocessing
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -13,41 +11,44 @@ from fastmlp import MLP, SGD, Dense, Distortion
 from fastmlp.backend import Conventions
 from fastmlp.engine import threads
 from fastmlp.engine.plan import Plan
+from fastmlp.kernels import layout
+from fastmlp.kernels.train import MOST_STALLS
 from tests import support
 from tests.support import DTYPES, assert_same, everything, features, problem, random_run, small, targets
 
 
 @pytest.fixture
-def started(monkeypatch):
-    """Shares every job among threads, and lists the threads that start."""
+def eager(monkeypatch):
+    """Shares every job among threads."""
     support.eager_threads(monkeypatch.setattr)
-    calls, start = [], _thread.start_new_thread
-    monkeypatch.setattr(_thread, "start_new_thread", lambda *task: (calls.append(1), start(*task))[1])
-    return calls
 
 
 @pytest.fixture
-def turns(started, monkeypatch):
+def turns(eager, monkeypatch):
     """The path and the number of threads of each turn of training."""
     seen, turn = set(), Plan._turn
 
-    def record(plan, count, deadline):
+    def record(plan):
+        turn(plan)
         job, needs = plan.job, plan.space.needs
-        source = "csr" if needs.csr else "background" if job.source.offset else "dense"
-        if job.training:
-            ways = " halves" * needs.halves + " deferred" * bool(job.window) + " shards" * bool(job.shards)
-            seen.add((source + ways, count))
-        return turn(plan, count, deadline)
+        source = "csr" if needs.csr else "background" if plan.workers[0].input.background.row else "dense"
+        if job.mode == layout.TRAIN:
+            ways = (
+                " halves" * needs.halves
+                + " deferred" * bool(needs.window)
+                + " shards" * bool(job.shards.count)
+            )
+            seen.add((source + ways, job.team.size))
 
     monkeypatch.setattr(Plan, "_turn", record)
     return seen
 
 
 @pytest.mark.parametrize("seed", range(2000, 2040))
-def test_random_runs_are_identical_for_any_number_of_threads(started, turns, seed):
+def test_random_runs_are_identical_for_any_number_of_threads(turns, seed):
     dtype = DTYPES[seed // 8 % 2]
     expected = random_run(seed, MLP, dtype)
-    assert not started
+    assert {count for _, count in turns} == {1}
     for count in 2, (3, 5, 16)[seed % 3]:
         assert_same(random_run(seed, MLP, dtype, threads=count), expected)
     assert any(count > 1 for _, count in turns)
@@ -66,7 +67,7 @@ def test_each_path_is_identical_for_any_number_of_threads(turns, path, dtype):
 
 @pytest.mark.parametrize("kind", ["zeros", "background", "csr"])
 @pytest.mark.parametrize("batch_size", [64, 700])
-def test_a_penalty_in_the_loss_is_identical_for_any_number_of_threads(started, kind, batch_size):
+def test_a_penalty_in_the_loss_is_identical_for_any_number_of_threads(eager, kind, batch_size):
     X, y, results = features(np.random.default_rng(0), 720, 300, kind)[0], np.arange(720) % 3, []
     for count in 1, 2, 5:
         model = MLP(300, [Dense(49, "relu"), Dense(3)], threads=count)
@@ -77,9 +78,7 @@ def test_a_penalty_in_the_loss_is_identical_for_any_number_of_threads(started, k
 
 @pytest.mark.parametrize("kind", ["dense", "background", "csr"])
 @pytest.mark.parametrize(("batch_size", "batch_norm"), [(100, False), (100, True), (2500, False)])
-def test_large_batches_and_warps_are_identical_for_any_number_of_threads(
-    started, kind, batch_size, batch_norm
-):
+def test_large_batches_and_warps_are_identical_for_any_number_of_threads(eager, kind, batch_size, batch_norm):
     rng, results = np.random.default_rng(0), []
     X, layers = (
         features(rng, 2600, 72, kind)[0],
@@ -94,14 +93,6 @@ def test_large_batches_and_warps_are_identical_for_any_number_of_threads(
         assert_same(results[-1], results[0])
 
 
-def test_a_system_that_refuses_threads(started, monkeypatch):
-    def refuse(*task):
-        raise RuntimeError("can't start new thread")
-
-    monkeypatch.setattr(_thread, "start_new_thread", refuse)
-    assert_same(random_run(3, MLP, "float32", threads=4), random_run(3, MLP, "float32"))
-
-
 def trained(model):
     model.fit(*problem(), 2)
     return everything(model)
@@ -109,7 +100,7 @@ def trained(model):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_child_forked_while_another_thread_is_in_fit(started):
+def test_a_child_forked_while_another_thread_is_in_fit(eager):
     model, (X, y), inside, release = small(threads=3), problem(), threading.Event(), threading.Event()
     twin = small(threads=1)
     twin.fit(X, y, 1)
@@ -140,7 +131,7 @@ def test_joblib(backend):
         assert_same(result, trained(small(seed=seed)))
 
 
-def test_predict_from_many_threads(started):
+def test_predict_from_many_threads(eager):
     model, X = small(threads=2), problem(500)[0]
     expected, sizes = model.predict_proba(X), [1, 500, 3, 77] * 50
     with ThreadPoolExecutor(8) as pool:
@@ -203,26 +194,19 @@ def test_affinity_is_honoured(monkeypatch):
     assert threads.allowed(None, 1) == joblib.cpu_count()
 
 
-def simulate(monkeypatch, most, phases):
-    """For each phase of (seconds, step cost by thread count), the work done as a share of the best."""
-    clock, governor, shares, turns = SimpleNamespace(now=0.0), threads.Governor(most), [], []
-    fake = SimpleNamespace(perf_counter=lambda: clock.now, time_ns=lambda: int(clock.now * 1e9))
-    fake.process_time = fake.perf_counter
-    monkeypatch.setattr(threads, "time", fake)
+def simulate(most, phases):
+    """For each phase of (seconds, a row's cost by thread count), the work done as a share of the best."""
+    governor, shares = threads.Governor(most, 1e-4), []
     for seconds, cost in phases:
-
-        def turn(count, deadline, cost=cost):
-            steps = int((deadline / 1e9 - clock.now) / cost[count]) + 1
-            clock.now += steps * cost[count]
-            turns.append((steps, steps * cost[count]))
-            return steps
-
-        began = clock.now
-        turns.clear()
-        while clock.now < began + seconds:
-            threads.timed_turn(governor, turn)
-        assert max(length for _, length in turns) < 0.15, "Ctrl-C is seen only between turns"
-        shares.append(sum(steps for steps, _ in turns) * min(cost.values()) / (clock.now - began))
+        spent = done = 0
+        while spent < seconds:
+            count, rows = governor.choose()
+            held_up = cost[count] > 2 * min(cost.values()) and count > 1 and cost[count] > cost[count // 2]
+            rows = min(max(int(rows), 1), MOST_STALLS // 2 if held_up else 10**9)
+            assert rows * cost[count] < 0.15, "Ctrl-C is seen only between turns"
+            governor.report(count, rows, rows * cost[count], held_up)
+            spent, done = spent + rows * cost[count], done + rows
+        shares.append(done * min(cost.values()) / spent)
     return shares
 
 
@@ -241,8 +225,8 @@ IDLE, CONTENDED = {1: 2e-4, 2: 1.1e-4}, {1: 2e-4, 2: 5e-3}
     ],
     ids=["one core", "idle", "contended", "changing", "16 idle", "4 of 16 free"],
 )
-def test_the_governor_stays_near_the_best_count(monkeypatch, phases):
-    assert min(simulate(monkeypatch, max(phases[0][1]), phases)) > 0.85
+def test_the_governor_stays_near_the_best_count(phases):
+    assert min(simulate(max(phases[0][1]), phases)) > 0.85
 
 
 def test_greenlets_are_not_taken_for_threads(monkeypatch):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from fastmlp import MLP, Dense
-from fastmlp.kernels import jit
+from fastmlp.kernels.compiler import jit
 from tests.support import ROOT, check_random_run, finish, problem, python, start_python
 
 PREDICT = """
@@ -23,7 +23,7 @@ from fastmlp import Dense
 backend = MLP(2, [Dense(2)]).backend
 print(backend.is_finite(np.ones((3, 2))), backend.is_finite(np.full((3, 2), np.nan)))
 """
-FORBID_COMPILING = "from fastmlp.kernels import jit; jit._compile = None\n"
+FORBID_COMPILING = "from fastmlp.kernels.compiler import jit; jit._compile = None\n"
 
 
 @pytest.fixture
@@ -37,9 +37,20 @@ def test_an_edit_to_a_constant_of_a_callee_is_never_stale(tree, tmp_path):
     settings = {"root": tree, "NUMBA_CACHE_DIR": tmp_path / "cache", "PYTHONDONTWRITEBYTECODE": 1}
     assert python(PREDICT, **settings) == "-1.0"
     assert python(FORBID_COMPILING + PREDICT, **settings) == "-1.0"
-    source = tree / "fastmlp/kernels/activations.py"
+    source = tree / "fastmlp/kernels/ops/activations.py"
     source.write_text(source.read_text().replace("LEAK = 0.01", "LEAK = 0.02"))
     assert python(PREDICT, **settings) == "-2.0"
+
+
+def test_two_versions_in_archives_have_different_keys(tree, tmp_path):
+    digests = set()
+    for version in "12":
+        with (tree / "fastmlp/kernels/ops/dense.py").open("a") as source:
+            source.write(f"# {version}\n")
+        archive = shutil.make_archive(tmp_path / version, "zip", tree)
+        code = "import fastmlp.kernels as kernels; assert '.zip' in kernels.__file__; print(kernels.DIGEST)"
+        digests.add(python(code, root=tmp_path, PYTHONPATH=archive))
+    assert len(digests - {"None"}) == 2
 
 
 def test_an_upgrade_under_a_running_process_cannot_poison_the_cache(tree, tmp_path):

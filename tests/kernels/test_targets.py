@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fastmlp.kernels import target
+from fastmlp.kernels.compiler import target
 from tests.support import DTYPES, GENERIC_CPU, finish, python, start_python
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages need mprotect")
@@ -14,7 +14,7 @@ GENERIC_TILES = "sse" if target.X86 else "neon"
 HASWELL = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma", "FASTMLP_TILES": ""}
 CHECK = """
 import sys
-from fastmlp.kernels import target
+from fastmlp.kernels.compiler import target
 from tests.kernels import guarded
 guarded.main(sys.argv[1], int(sys.argv[2]))
 print(target.NAME, target.TARGET[1])
@@ -44,5 +44,5 @@ def test_the_guard_pages_catch_an_overrun():
 
 
 def test_an_unknown_tile_name_is_refused():
-    process = start_python("import fastmlp.kernels.target", FASTMLP_TILES="avx3")
+    process = start_python("import fastmlp.kernels.compiler.target", FASTMLP_TILES="avx3")
     assert "FASTMLP_TILES must be one of" in process.communicate()[1]

@@ -15,7 +15,8 @@ import platformdirs
 from numba.core import compiler, config, serialize
 from numba.core.registry import cpu_target
 
-from . import DIGEST, target
+from .. import DIGEST
+from . import target
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -46,7 +47,9 @@ def load(key: str) -> Any:
 
 
 def store(key: str, compiled: Any) -> None:
-    """Write atomically. With nowhere to write, the next process compiles again."""
+    """Write atomically. With nowhere to write, or no digest, the next process compiles again."""
+    if DIGEST is None:
+        return
     payload = serialize.dumps(compiled._reduce())
     with contextlib.suppress(OSError):
         folder().mkdir(parents=True, exist_ok=True)

@@ -4,16 +4,17 @@ Numba optimises and emits a function again inside each of its callers. Here only
 optimised and emitted, once, with all that it calls: that keeps a cold start short.
 """
 
+import ctypes
 import functools
 import gc
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from llvmlite import binding
-from numba.core import compiler, types
+from llvmlite import binding, ir
+from numba.core import cgutils, compiler, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import lower_builtin
@@ -23,6 +24,10 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from . import cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ALIVE: list[Any] = []  # an entry point does not keep its own library alive
+_LINKERS: dict[Any, Callable[..., Any]] = {}  # for each kernel, how to link it into a caller
+_SOCKETS: dict[str, ctypes.c_int64] = {}
 
 # A child forked in mid-compilation would inherit a lock that nobody releases.
 if hasattr(os, "register_at_fork"):
@@ -105,12 +110,17 @@ def kernel(function: Function, *, attribute: str = "noinline") -> Function:
         library = _Callee(cpu_target.target_context.codegen(), function.__name__)
         return _compile(function, arguments, library, no_compile=True, no_cpython_wrapper=True)
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        callee = compiled(*signature.args)
+    def link(context: Any, *arguments: Any) -> Any:
+        callee = compiled(*arguments)
         callee.library.get_function(callee.fndesc.mangled_name).add_function_attribute(attribute)
         context.add_linking_libs([callee.library])
-        return context.call_internal_no_propagate(builder, callee.fndesc, signature, values)[1]
+        return callee.fndesc
 
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        description = link(context, *signature.args)
+        return context.call_internal_no_propagate(builder, description, signature, values)[1]
+
+    _LINKERS[function] = link
     declare(function, lambda *arguments: compiled(*arguments).signature.return_type)
     lower_builtin(function, types.VarArg(types.Any))(lower)
     return function
@@ -119,6 +129,61 @@ def kernel(function: Function, *, attribute: str = "noinline") -> Function:
 def inline(function: Function) -> Function:
     """Make `function` callable from compiled code, expanded at each call."""
     return kernel(function, attribute="alwaysinline")
+
+
+def address_of(function: Callable[..., None], *arguments: Any) -> int:
+    """In compiled code: the address of a kernel, as compiled for arguments like these, for `call_at`."""
+    raise TypeError("only compiled code has addresses")
+
+
+def _lower_address_of(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    function, *arguments = signature.args
+    description = _LINKERS[function.typing_key](context, *arguments)
+    return builder.ptrtoint(context.declare_function(builder.module, description), ir.IntType(64))
+
+
+declare(address_of, lambda *arguments: types.int64)
+lower_builtin(address_of, types.VarArg(types.Any))(_lower_address_of)
+
+
+@primitive(types.none)
+def call_at(builder: Any, address: Any, *values: Any) -> None:
+    """Call the kernel at an address. It returns nothing, and an address may stand for a record."""
+    unused = [cgutils.alloca_once(builder, cgutils.voidptr_t) for _ in ("result", "exception")]
+    signature = ir.FunctionType(ir.IntType(32), [value.type for value in (*unused, *values)])
+    builder.call(builder.inttoptr(address, signature.as_pointer()), [*unused, *values])
+
+
+def plugin(function: Function) -> Function:
+    """Like `kernel`, but compiled apart from its callers, so that only its users wait for it.
+
+    It returns nothing. Python must `plug_in` it, for the types of its arguments, before a call is reached.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        name = _socket(function, signature.args)
+        socket = builder.module.globals.get(name) or ir.GlobalVariable(builder.module, ir.IntType(64), name)
+        call_at(builder, builder.load(socket), *values)
+        return context.get_dummy_value()
+
+    for real in "float32", "float64":  # bound by name: an address in the code could not be cached
+        name = f"fastmlp_{function.__name__}_{real}"
+        _SOCKETS[name] = ctypes.c_int64()
+        binding.add_symbol(name, ctypes.addressof(_SOCKETS[name]))
+    declare(function, lambda *arguments: types.none)
+    lower_builtin(function, types.VarArg(types.Any))(lower)
+    return function
+
+
+def _socket(function: Callable[..., None], arguments: Sequence[Any]) -> str:
+    """The name of the word that holds a plugin's address. Its first argument is a record."""
+    return f"fastmlp_{function.__name__}_{arguments[0].real}"
+
+
+def plug_in(function: Callable[..., None], *arguments: Any) -> None:
+    compiled = _load_or_compile(function, arguments)
+    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    _SOCKETS[_socket(function, arguments)].value = address
 
 
 @contextmanager
@@ -133,8 +198,7 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-def entry(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
-    """Machine code for `function` that releases the GIL. It does not check its arguments' types."""
+def _load_or_compile(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     key = cache.key(function.__module__, function.__name__, *map(str, arguments))
     with global_compiler_lock:
         compiled = cache.load(key)
@@ -149,8 +213,10 @@ def entry(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
                 compiled = _compile(function, arguments, library, release_gil=True)
             cache.store(key, compiled)
     _ALIVE.append(compiled)
-    call: Callable[..., Any] = compiled.entry_point
+    return compiled
+
+
+def entry(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    """Machine code for `function` that releases the GIL. It does not check its arguments' types."""
+    call: Callable[..., Any] = _load_or_compile(function, arguments).entry_point
     return call
-
-
-_ALIVE: list[Any] = []  # an entry point does not keep its own library alive

@@ -12,8 +12,8 @@ from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_seta
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
 
+from ..layout import PANEL_BYTES, Affine, Axpy, Matrix, Operand
 from .jit import Function, declare, inline, primitive
-from .layout import PANEL_BYTES, Matrix
 from .vector import I8, I32, I64, Pointer, VectorType, bits, broadcast, call, cast, constant, line_of, suffix
 
 _ARRAY_DATA = default_manager[types.uint8[:]].get_field_position("data")
@@ -49,7 +49,8 @@ class RecordType(types.Type):  # type: ignore[misc]
         return RecordType(target, self.real)
 
     def embeds(self, name: str) -> bool:
-        return isinstance(self.field(name), RecordType) and not get_args(self.record.__annotations__[name])
+        """Whether a field's value is a reference to something that lies within the record."""
+        return isinstance(dict(self.record._fields_)[name](), ctypes.Structure | ctypes.Array)
 
 
 @register_model(PointerType)
@@ -78,10 +79,10 @@ def field_pointer(builder: Any, base: Any, offset: int, to: Any) -> Any:
 
 @_typed(lower_getattr_generic(RecordType))
 def _get_field(context: Any, builder: Any, record: RecordType, base: Any, name: str) -> Any:
-    offset = getattr(record.record, name).offset
+    offset, value_type = getattr(record.record, name).offset, context.get_value_type(record.field(name))
     if record.embeds(name):
-        return field_pointer(builder, base, offset, I8)
-    return builder.load(field_pointer(builder, base, offset, context.get_value_type(record.field(name))))
+        return field_pointer(builder, base, offset, value_type.pointee)
+    return builder.load(field_pointer(builder, base, offset, value_type))
 
 
 def _contents(builder: Any, record: Any, size: int) -> Any:
@@ -96,6 +97,28 @@ def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: st
     if record.embeds(name):  # a copy
         value = builder.load(_contents(builder, value, field.size))
     builder.store(value, field_pointer(builder, base, field.offset, value.type))
+
+
+def _constructor(record: Any) -> None:
+    """Let kernels call `record` with all its fields. The result lasts until the calling function returns."""
+
+    def result(*fields: Any) -> RecordType:
+        reals = (getattr(field, "real", None) or getattr(field, "dtype", None) for field in fields)
+        return RecordType(record, next(filter(None, reals), None))
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(I64, ctypes.sizeof(record) // 8))
+        base = builder.bitcast(room, I8.as_pointer())
+        for name, given, value in zip(record.__annotations__, signature.args, values, strict=True):
+            _set_field(context, builder, types.none(signature.return_type, given), (base, value), name)
+        return base
+
+    declare(record, result)
+    lower_builtin(record, types.VarArg(types.Any))(lower)
+
+
+for _record in Matrix, Operand, Affine, Axpy:
+    _constructor(_record)
 
 
 def _step(builder: Any, pointer: Any, count: Any) -> Any:
@@ -153,6 +176,17 @@ def _line(pointer: PointerType, *rest: Any) -> VectorType:
 @primitive(types.boolean)
 def is_set(builder: Any, pointer: Any) -> Any:
     return cgutils.is_not_null(builder, pointer)
+
+
+@primitive(types.int64)
+def address(builder: Any, reference: Any) -> Any:
+    return builder.ptrtoint(reference, I64)
+
+
+@primitive(lambda value: PointerType(value.dtype))
+def on_stack(builder: Any, value: Any) -> Any:
+    """A pointer to a copy of a vector, which lasts until the calling function returns."""
+    return builder.bitcast(cgutils.alloca_once_value(builder, value), value.type.element.as_pointer())
 
 
 @primitive(types.int64)

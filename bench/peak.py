@@ -6,9 +6,9 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from .jit import entry, primitive
-from .target import TILES
-from .vector import broadcast, first_lane, fma
+from fastmlp.kernels.compiler.jit import entry, primitive
+from fastmlp.kernels.compiler.target import TILES
+from fastmlp.kernels.compiler.vector import broadcast, first_lane, fma
 
 CHAINS = 12  # independent sums: enough to fill the FMA pipelines, few enough to stay in registers
 LANES = TILES.register_bytes // 4

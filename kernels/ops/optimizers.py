@@ -2,24 +2,39 @@
 
 import math
 
-from .jit import inline, kernel
-from .layout import ADAM, NESTEROV, PLAIN, Job, Rule, Worker
-from .memory import is_set, lanes_of, load, store, zero
-from .vector import Pointer, first_lane, fma, sqrt, sum_lanes
+from ..compiler.jit import inline, kernel
+from ..compiler.memory import lanes_of, load, on_stack, store, zero
+from ..compiler.vector import Pointer, Vector, first_lane, fma, sqrt, sum_lanes
+from ..layout import ADAM, COLLECT, NESTEROV, PLAIN, Optimizer, Rule, Rules
+
+
+@inline
+def is_linear(rule: Rule) -> bool:
+    """Whether a rule keeps no moments, so that a product's epilogue can carry it out."""
+    return rule.kind <= PLAIN
+
+
+@inline
+def linear_form(rule: Rule) -> tuple[int, float, float]:
+    """(offset, alpha, keep), for value = alpha * gradient + keep * value, `offset` past the parameter."""
+    return (rule.destination, 1.0, 1.0) if rule.kind == COLLECT else (0, -rule.rate, rule.keep)
 
 
 @kernel
 def apply(rule: Rule, parameters: Pointer, step: int, gradients: Pointer, count: int) -> float:
     """Update `count` vectors, `step` apart, from adjacent gradients. Returns their old sum of squares."""
+    if is_linear(rule):
+        offset, alpha, keep = linear_form(rule)
+        for i in range(count):
+            target = parameters + (offset + i * step)
+            store(target, fma(load(gradients + i * lanes_of(gradients)), alpha, load(target) * keep))
+        return 0.0
     kind, stride, rate, l2, keep = rule.kind, rule.stride, rule.rate, rule.l2, rule.keep
     beta1, beta2, eps = rule.beta1, rule.beta2, rule.eps
     squares = zero(parameters)
     for i in range(count):
         parameter = parameters + i * step
         gradient = load(gradients + i * lanes_of(gradients))
-        if kind == PLAIN:
-            store(parameter + stride, fma(gradient, -rate, load(parameter + stride) * keep))
-            continue
         value = load(parameter)
         squares = fma(value, value, squares)
         gradient = fma(value, l2, gradient)
@@ -34,6 +49,11 @@ def apply(rule: Rule, parameters: Pointer, step: int, gradients: Pointer, count:
         store(parameter + stride, moment)
         store(parameter, fma(direction, -rate, value * keep))
     return float(first_lane(sum_lanes(squares)))
+
+
+@inline
+def apply_one(rule: Rule, parameters: Pointer, gradient: Vector) -> None:
+    apply(rule, parameters, 0, on_stack(gradient), 1)
 
 
 @inline
@@ -55,25 +75,32 @@ def coast(rules: Pointer, start: int, stop: int, parameters: Pointer, count: int
 
 
 @inline
-def set_rules(worker: Worker, job: Job, step: int, totals_scale: float) -> None:
-    """This step's rules for weights, for biases, and for gamma and beta."""
-    worker.bias_rule = job.rule
-    rule = worker.bias_rule
-    factor = job.rates[step] if is_set(job.rates) else 1.0
-    decay = job.decay * rule.rate * factor
+def set_rules(
+    rules: Rules, optimizer: Optimizer, step: int, factor: float, loss_scale: float, totals_scale: float
+) -> None:
+    """The rules of the optimizer's step `step`, with a `factor` on the learning rates."""
+    rules.bias = optimizer.rule
+    rule = rules.bias
+    decay = optimizer.decay * rule.rate * factor
     if rule.kind == ADAM:  # both bias corrections go into the rate and eps
-        taken = float(worker.step + 1)
+        taken = float(step + 1)
         root = math.sqrt(1.0 - rule.beta2**taken)
         factor *= root / (1.0 - rule.beta1**taken)
-        if not job.late_eps:
+        if not optimizer.late_eps:
             rule.eps *= root
     rule.rate *= factor
-    worker.norm_rule = rule
-    worker.norm_rule.rate = job.norm_rate * factor
-    worker.weight_rule = rule
-    worker.weight_rule.l2 = job.penalty * worker.loss_scale
-    worker.weight_rule.penalty = 0.5 * job.penalty * totals_scale
+    rules.norm = rules.weight = rule
+    rules.norm.rate = optimizer.norm_rate * factor
+    rules.weight.l2 = optimizer.penalty * loss_scale
+    rules.weight.penalty = 0.5 * optimizer.penalty * totals_scale
     if rule.kind in (ADAM, PLAIN):
-        worker.weight_rule.keep = 1.0 - decay
+        rules.weight.keep = 1.0 - decay
     else:
-        worker.weight_rule.l2 += job.decay
+        rules.weight.l2 += optimizer.decay
+
+
+@inline
+def collect_at(rules: Rules, destination: int) -> None:
+    """Make the rules add each gradient to the value `destination` past its parameter."""
+    rules.weight.kind, rules.weight.destination, rules.weight.penalty = COLLECT, destination, 0.0
+    rules.bias = rules.norm = rules.weight

@@ -2,11 +2,11 @@
 
 import math
 
-from .jit import inline, kernel
-from .layout import IDENTITY, LEAKY_RELU, RELU, SIGMOID, SILU, TANH, Layer, Worker
-from .maths import sigmoid, stream_key, tanh, uniform
-from .memory import at, lanes_of, load, store, zero
-from .vector import Vector, splat, where
+from ..compiler.jit import inline, kernel
+from ..compiler.maths import sigmoid, stream_key, tanh, uniform
+from ..compiler.memory import at, lanes_of, load, store, zero
+from ..compiler.vector import Vector, splat, where
+from ..layout import INPUT_GRADIENT, LEAKY_RELU, RELU, SIGMOID, SILU, TANH, Layer, Worker
 
 LEAK = 0.01
 
@@ -26,32 +26,24 @@ def _activate(kind: int, x: Vector) -> tuple[Vector, Vector]:
 
 
 @inline
-def floor_of(layer: Layer) -> float:
+def floor_of(activation: int) -> float:
     """ReLU is a floor on the value, which the product or BatchNorm applies on its way out."""
-    return 0.0 if layer.activation == RELU else -math.inf
+    return 0.0 if activation == RELU else -math.inf
 
 
 @inline
-def makes_zeros(worker: Worker, layer: Layer) -> bool:
-    return layer.activation == RELU or (worker.training != 0 and layer.dropout > 0)
-
-
-@inline
-def has_own_pass(worker: Worker, layer: Layer) -> bool:
-    return (layer.activation != IDENTITY and layer.activation != RELU) or (
-        worker.training != 0 and layer.dropout > 0
-    )
+def has_own_pass(layer: Layer) -> bool:
+    return layer.activation > RELU or layer.dropout > 0
 
 
 @kernel
-def activation_forward(worker: Worker, index: int, start: int, stop: int, panel: int) -> None:
+def activation_forward(worker: Worker, layer: Layer, start: int, stop: int, panel: int) -> None:
     """output = dropout(activation(output)), keeping the slope for the backward pass."""
-    layer = worker.batch.layers[index]
     output, slopes = at(layer.output, 0, panel), at(layer.slope, 0, panel)
-    lanes, kind, units, backward = lanes_of(output), layer.activation, layer.units, worker.backward
-    dropout = layer.dropout if worker.training else 0.0
-    key = stream_key(worker.job.seed, worker.step * worker.batch.depth + index) if dropout > 0 else 0
-    counter, boost = worker.row_in_step * units + panel * lanes, 1.0 / (1.0 - dropout)
+    lanes, kind, units, dropout = lanes_of(output), layer.activation, layer.units, layer.dropout
+    batch, backward = worker.batch, worker.job.mode >= INPUT_GRADIENT
+    key = stream_key(worker.job.seed, batch.step * worker.depth + layer.number) if dropout > 0 else 0
+    counter, boost = batch.row_in_step * units + panel * lanes, 1.0 / (1.0 - dropout)
     for row in range(start, stop):
         y, slope = _activate(kind, load(output + row * lanes))
         if dropout > 0:
@@ -63,11 +55,11 @@ def activation_forward(worker: Worker, index: int, start: int, stop: int, panel:
 
 
 @inline
-def activation_backward(worker: Worker, layer: Layer, start: int, stop: int, panel: int) -> None:
+def activation_backward(layer: Layer, start: int, stop: int, panel: int) -> None:
     """grad *= d output / d pre-activation"""
     grad, output, slopes = at(layer.grad, 0, panel), at(layer.output, 0, panel), at(layer.slope, 0, panel)
     lanes = lanes_of(grad)
-    if has_own_pass(worker, layer):
+    if has_own_pass(layer):
         for row in range(start, stop):
             store(grad + row * lanes, load(grad + row * lanes) * load(slopes + row * lanes))
     elif layer.activation == RELU:

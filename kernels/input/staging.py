@@ -1,9 +1,19 @@
-"""Staging the caller's rows as layer 0's output, and checking that they are finite."""
+"""Staging the caller's dense rows as layer 0's output."""
 
-from .jit import inline, kernel
-from .layout import FLOAT32, UINT8, Matrix, Source
-from .memory import is_set, lanes_of, load, load_float32, load_float64, load_uint8, prefetch, store, zero
-from .vector import Pointer, Vector, first_lane, fma, iota, sum_lanes, where
+from ..compiler.jit import inline, kernel
+from ..compiler.memory import (
+    is_set,
+    lanes_of,
+    load,
+    load_float32,
+    load_float64,
+    load_uint8,
+    prefetch,
+    store,
+    zero,
+)
+from ..compiler.vector import Pointer, Vector, first_lane, fma, iota, sum_lanes, where
+from ..layout import FLOAT32, UINT8, Matrix, Source
 
 AHEAD_BYTES = 4096  # how far ahead of a shuffled read to prefetch
 
@@ -47,21 +57,4 @@ def stage_rows(source: Source, first: int, rows: int, top: int, columns: int, st
             x = fma(x, scale, shift)
             store(target + (whole * stride + row * lanes), where(iota(x) < left, x, 0.0))
             probe += x - x
-    return bool(first_lane(sum_lanes(probe)) == 0.0)
-
-
-def scan(source: Source, columns: int) -> bool:
-    """Entry: whether the scaled rows are finite in the model's type."""
-    kind, scale, probe, lanes = source.kind, source.scale, zero(source.center), lanes_of(source.center)
-    for row in range(source.rows):
-        values = source.data + row * source.row_bytes
-        whole = columns // (2 * lanes) * (2 * lanes)
-        for column in range(0, whole, 2 * lanes):
-            pair = (
-                read_values(kind, values, column, lanes, probe),
-                read_values(kind, values, column + lanes, lanes, probe),
-            )
-            probe += fma(pair[0] * scale, 0.0, pair[1] * scale * 0.0)
-        for column in range(whole, columns, lanes):
-            probe += read_values(kind, values, column, columns - column, probe) * scale * 0.0
     return bool(first_lane(sum_lanes(probe)) == 0.0)

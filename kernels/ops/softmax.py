@@ -5,11 +5,10 @@ It takes one pass over the rows for each stage: a single row's stages would only
 
 import math
 
-from .jit import inline, kernel
-from .layout import Layer, Matrix
-from .maths import exp
-from .memory import lanes_of, load, store
-from .vector import (
+from ..compiler.jit import inline, kernel
+from ..compiler.maths import exp
+from ..compiler.memory import lanes_of, load, store
+from ..compiler.vector import (
     Pointer,
     Vector,
     first_lane,
@@ -21,6 +20,7 @@ from .vector import (
     true_lanes,
     where,
 )
+from ..layout import Layer, Matrix
 
 
 @inline

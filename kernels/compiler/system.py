@@ -1,4 +1,4 @@
-"""Primitives for threads and the processor's state: atomics, yielding, the clock, denormals."""
+"""Primitives for threads and the processor's state: atomics, yielding, sleeping, denormals."""
 
 import ctypes
 import sys
@@ -9,15 +9,19 @@ from numba.core import cgutils, types
 
 from .jit import primitive
 from .target import X86
-from .vector import I8, I32, I64, call
+from .vector import I8, I32, call
 
-# Bound by name: an address in the code could not be cached.
+# Bound by name: an address in the code could not be cached. Python's own locks need no GIL.
 if sys.platform == "win32":
-    _yield, _clock = ctypes.windll.kernel32.SwitchToThread, ctypes.cdll.ucrtbase._timespec64_get
+    _yield = ctypes.windll.kernel32.SwitchToThread
 else:
-    _yield, _clock = ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).timespec_get
-binding.add_symbol("fastmlp_yield", ctypes.cast(_yield, ctypes.c_void_p).value)
-binding.add_symbol("fastmlp_clock", ctypes.cast(_clock, ctypes.c_void_p).value)
+    _yield = ctypes.CDLL(None).sched_yield
+for _name, _function in [
+    ("fastmlp_yield", _yield),
+    ("fastmlp_acquire", ctypes.pythonapi.PyThread_acquire_lock),
+    ("fastmlp_release", ctypes.pythonapi.PyThread_release_lock),
+]:
+    binding.add_symbol(_name, ctypes.cast(_function, ctypes.c_void_p).value)
 
 _FLUSH_DENORMALS = 0x8040  # the FTZ and DAZ bits of MXCSR
 
@@ -30,7 +34,19 @@ def atomic_add(builder: Any, pointer: Any, amount: Any) -> Any:
 
 @primitive(types.int64)
 def atomic_load(builder: Any, pointer: Any) -> Any:
-    return builder.load_atomic(pointer, "acquire", 8)
+    return builder.load_atomic(pointer, "seq_cst", 8)
+
+
+@primitive(types.none)
+def atomic_store(builder: Any, pointer: Any, value: Any) -> None:
+    """Whoever sees the value also sees all that this thread wrote before it."""
+    builder.store_atomic(value, pointer, "release", 8)
+
+
+@primitive(types.boolean)
+def compare_and_swap(builder: Any, pointer: Any, expected: Any, value: Any) -> Any:
+    """Store `value` if `expected` is there. Returns whether it was."""
+    return builder.extract_value(builder.cmpxchg(pointer, expected, value, "seq_cst"), 1)
 
 
 @primitive(types.none)
@@ -44,13 +60,15 @@ def yield_core(builder: Any) -> None:
     call(builder, "fastmlp_yield", I32)
 
 
-@primitive(types.int64)
-def time_ns(builder: Any) -> Any:
-    """The clock of `time.time_ns`."""
-    timespec = cgutils.alloca_once(builder, ir.LiteralStructType([I64, I64]), zfill=True)
-    call(builder, "fastmlp_clock", I32, timespec, I32(1))
-    seconds, nanoseconds = (builder.load(cgutils.gep(builder, timespec, 0, i)) for i in (0, 1))
-    return builder.add(builder.mul(seconds, I64(10**9)), nanoseconds)
+@primitive(types.none)
+def acquire(builder: Any, lock: Any) -> None:
+    """Sleep until the lock is released, and hold it."""
+    call(builder, "fastmlp_acquire", I32, lock, I32(1))
+
+
+@primitive(types.none)
+def release(builder: Any, lock: Any) -> None:
+    call(builder, "fastmlp_release", ir.VoidType(), lock)
 
 
 @primitive(types.none)

@@ -12,8 +12,8 @@ from numba.core import cgutils, types
 from numba.core.imputils import lower_builtin
 from numba.extending import models, register_model
 
+from ..layout import PANEL_BYTES
 from .jit import declare, primitive
-from .layout import PANEL_BYTES
 
 Vector: TypeAlias = Any
 Pointer: TypeAlias = Any
@@ -122,10 +122,11 @@ for _name, _real, _integer in [
     ("mul", "fmul", "mul"),
     ("truediv", "fdiv", ""),
     ("xor", "", "xor"),
+    ("or_", "", "or_"),
     ("rshift", "", "lshr"),
 ]:
-    for _prefix in "", "i":
-        _operator(getattr(operator, _prefix + _name), _arithmetic(_real, _integer))
+    for _spelling in _name, "i" + _name.rstrip("_"):
+        _operator(getattr(operator, _spelling), _arithmetic(_real, _integer))
 for _name, _symbol in ("lt", "<"), ("gt", ">"), ("eq", "=="):
     _operator(getattr(operator, _name), _comparison(_symbol), _mask_among)
 
@@ -161,9 +162,12 @@ def sqrt(builder: Any, x: Any) -> Any:
     return call(builder, f"llvm.sqrt.{suffix(x.type)}", x.type, x)
 
 
-@primitive(_vector_among)
-def absolute(builder: Any, x: Any) -> Any:
-    return call(builder, f"llvm.fabs.{suffix(x.type)}", x.type, x)
+def _absolute(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return call(builder, f"llvm.fabs.{suffix(values[0].type)}", values[0].type, *values)
+
+
+declare(abs, _vector_among)
+lower_builtin(abs, VectorType)(_absolute)
 
 
 @primitive(lambda value, like: like)

@@ -1,22 +1,23 @@
 """The micro-kernel: the one generator of register tiles.
 
-`tile(product, row, count, panel, height, width)` computes `count` tiles of `height` rows by `width`
-panels, downwards from (`row`, `panel`) of `product.c`. Each is a sum over d of a(row, d) * b[d, :],
+`tile(a, b, c, epilogue, first, last, row, count, panel, height, width)` computes `count` tiles of `height`
+rows by `width` panels, downwards from (`row`, `panel`) of c. Each is a sum over d of a(row, d) * b[d, :],
 taken in order of d, so a value does not depend on the tile's shape or on zeros that were skipped.
 
     walk           a(row, d)                 d runs over
-    ROWS           a[row, d]                 range(depth)
-    COLUMNS        a[d, row]                 range(depth); the rows stay within one panel of a
-    ROW_MASK       a[row, d]                 the non-zeros in range(first, depth), at most SPAN long
+    ROWS           a[row, d]                 range(a.depth)
+    COLUMNS        a[d, row]                 range(first, last); the rows stay within one panel of a
+    ROW_MASK       a[row, d]                 the non-zeros in range(first, last), at most SPAN long
     COLUMN_MASK    a[d, row]                 likewise; the first row starts a panel of a
     LIST           the row's listed values   the row's listed indices
 
-The last three have height 1. With `first` above 0, a mask's sum carries on from the value in c.
+The last three have height 1. A sum can be taken in several calls: with `first` above 0 it carries on
+from the value in c, and with `last` below `a.depth` it leaves the bare sum there.
 
     epilogue
-    AFFINE         c = max(sum * scale + shift, floor), with a scale and a shift for each column
-    AXPY           c = alpha * sum + keep * c; c is not read if keep is 0
-    SCATTER        the transpose, with no sum: b[d, :] += alpha * a(row, d) * c[row, :]
+    AFFINE         an `Affine` record
+    AXPY           an `Axpy` record, which must be (1, 0) for a sum in several calls
+    SCATTER        the transpose, with no sum: b[d, :] += alpha * a(row, d) * c[row, :], for an `Axpy`
 """
 
 from collections.abc import Callable, Iterator
@@ -27,11 +28,11 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.imputils import lower_builtin
 
-from .jit import declare
-from .layout import Product
-from .memory import field_pointer, load, prefetch, store
-from .target import TILES
-from .vector import I1, I8, I32, I64, broadcast, cast, constant, fma, line_of, maximum, true_lanes
+from ..compiler.jit import declare
+from ..compiler.memory import field_pointer, load, prefetch, store
+from ..compiler.target import TILES
+from ..compiler.vector import I1, I8, I32, I64, broadcast, cast, constant, fma, line_of, maximum, true_lanes
+from ..layout import Affine, Axpy, Matrix, Operand
 
 ROWS, COLUMNS, ROW_MASK, COLUMN_MASK, LIST = "rows", "columns", "row_mask", "column_mask", "list"
 AFFINE, AXPY, SCATTER = "affine", "axpy", "scatter"
@@ -44,7 +45,11 @@ class _Tile:
 
     def __init__(self, function: Any, real: Any, walk: str, epilogue: str, height: int, width: int) -> None:
         self.builder = ir.IRBuilder(function.append_basic_block())
-        self.product, self.first_row, self.count, self.panel = function.args
+        *operands, self.first, self.last, self.first_row, self.count, self.panel = function.args
+        records = Operand, Matrix, Matrix, Affine if epilogue == AFFINE else Axpy
+        self.operands = dict(
+            zip(("a", "b", "c", "epilogue"), zip(operands, records, strict=True), strict=True)
+        )
         self.reals, self.vector = real.as_pointer(), line_of(real)
         self.lanes, self.walk, self.epilogue = self.vector.count, walk, epilogue
         self.height, self.width = height, width
@@ -56,18 +61,26 @@ class _Tile:
 
     def field(self, path: str, of_type: Any = I64) -> Any:
         """Read on entry: LLVM cannot know that the tile's stores leave the record alone."""
-        record, offset = Product, 0
-        for name in path.split("."):
+        operand, *names = path.split(".")
+        (base, record), offset = self.operands[operand], 0
+        for name in names:
             offset += getattr(record, name).offset
             record = record.__annotations__[name]
         with self.builder.goto_entry_block():
-            return self.builder.load(field_pointer(self.builder, self.product, offset, of_type))
+            return self.builder.load(field_pointer(self.builder, base, offset, of_type))
 
     def scalar(self, name: str) -> Any:
-        return broadcast(self.builder, self.field(name, ir.DoubleType()), self.vector)
+        return broadcast(self.builder, self.field(f"epilogue.{name}", ir.DoubleType()), self.vector)
 
     def keeps(self, share: float) -> Any:
-        return self.builder.fcmp_ordered("==", self.field("keep", ir.DoubleType()), ir.DoubleType()(share))
+        keep = self.field("epilogue.keep", ir.DoubleType())
+        return self.builder.fcmp_ordered("==", keep, keep.type(share))
+
+    def resumes(self) -> Any:
+        return self.builder.icmp_signed(">", self.first, I64(0))
+
+    def finishes(self) -> Any:
+        return self.builder.icmp_signed("==", self.last, self.field("a.depth"))
 
     def least(self, left: Any, right: Any) -> Any:
         return self.builder.select(self.builder.icmp_signed("<", left, right), left, right)
@@ -85,9 +98,9 @@ class _Tile:
 
     def a_at(self, row: Any, column: Any) -> Any:
         builder, lanes = self.builder, I64(self.lanes)
-        panel, stride = builder.udiv(column, lanes), builder.sub(self.field("a.panel_stride"), lanes)
+        panel, stride = builder.udiv(column, lanes), builder.sub(self.field("a.matrix.panel_stride"), lanes)
         return self.move(
-            self.move(self.move(self.field("a.data", self.reals), row, lanes), column), panel, stride
+            self.move(self.move(self.field("a.matrix.data", self.reals), row, lanes), column), panel, stride
         )
 
     def nonzero(self, pointer: Any) -> Any:
@@ -107,13 +120,14 @@ class _Tile:
                     builder.store(fma(builder, value, line, total), self.sums[i, j])
 
     def start_from_c(self, row: Any) -> None:
-        for total, pointer in zip(self.sums.values(), self.panels("c", row), strict=True):
-            line = load(self.builder, pointer)
+        tops = self.panels("c", row)
+        for (i, j), total in self.sums.items():
+            line = load(self.builder, self.move(tops[j], i, self.field("c.row_stride")))
             scaled = self.epilogue == SCATTER
             self.builder.store(self.builder.fmul(line, self.scalar("alpha")) if scaled else line, total)
 
     def walk_rows(self, row: Any) -> None:
-        builder, lanes, depth = self.builder, I64(self.lanes), self.field("depth")
+        builder, lanes, depth = self.builder, I64(self.lanes), self.field("a.depth")
         b, b_stride = self.panels("b"), self.field("b.row_stride")
         with cgutils.for_range_slice(builder, I64(0), depth, lanes) as (done, _):
             block, lines = self.a_at(row, done), [self.move(line, done, b_stride) for line in b]
@@ -128,7 +142,9 @@ class _Tile:
 
     def walk_columns(self, row: Any) -> None:
         a, b = self.a_at(I64(0), row), self.panels("b")
-        with cgutils.for_range(self.builder, self.field("depth")) as d:
+        with self.builder.if_then(self.resumes()):
+            self.start_from_c(row)
+        with cgutils.for_range(self.builder, self.last, self.first) as d:
             line = self.move(a, d.index, self.lanes)
             self.accumulate([self.move(line, i) for i in range(self.height)], b, d.index, self.lanes)
         self.write(row)
@@ -136,9 +152,13 @@ class _Tile:
     @contextmanager
     def set_bits(self, row: Any, mask: Any) -> Iterator[Any]:
         """A row's loop over the bits of a mask, between the start of its sum and its epilogue."""
-        builder, resumed = self.builder, self.builder.icmp_signed(">", self.field("first"), I64(0))
+        builder, resumed = self.builder, self.resumes()
         any_set = builder.icmp_unsigned("!=", mask, I64(0))
-        with builder.if_then(builder.or_(any_set, builder.not_(builder.or_(resumed, self.keeps(1))))):
+        if self.epilogue == AFFINE:  # whether c is right as it is, if there is nothing to add
+            settled = builder.and_(resumed, builder.not_(self.finishes()))
+        else:
+            settled = builder.or_(resumed, self.keeps(1))
+        with builder.if_then(builder.or_(any_set, builder.not_(settled))):
             for pointer in self.panels("c", builder.add(row, I64(2))):
                 prefetch(builder, pointer)
             with builder.if_then(resumed):
@@ -154,10 +174,17 @@ class _Tile:
                 left.add_incoming(rest, builder.block)
                 builder.cbranch(builder.icmp_unsigned("!=", rest, I64(0)), loop, after)
                 builder.position_at_end(after)
-            self.write(row)
+            if self.epilogue != AFFINE:
+                self.write(row)
+                return
+            with builder.if_else(self.finishes()) as (then, otherwise):
+                with then:
+                    self.write(row)
+                with otherwise:
+                    self.store_sums(row, lambda total, *_: total)
 
     def row_mask(self, row: Any) -> Any:
-        builder, first, depth, mask = self.builder, self.field("first"), self.field("depth"), I64(0)
+        builder, first, depth, mask = self.builder, self.first, self.last, I64(0)
         last_panel = builder.and_(builder.sub(depth, I64(1)), I64(-self.lanes))
         for bit in range(0, SPAN, self.lanes):
             line = self.a_at(row, self.least(builder.add(first, I64(bit)), last_panel))
@@ -167,24 +194,24 @@ class _Tile:
         return builder.and_(mask, builder.lshr(I64(-1), builder.sub(builder.add(first, I64(SPAN)), depth)))
 
     def walk_row_mask(self, row: Any) -> None:
-        builder, first, upcoming = self.builder, self.field("first"), cgutils.alloca_once(self.builder, I64)
+        builder, first, upcoming = self.builder, self.first, cgutils.alloca_once(self.builder, I64)
         with builder.if_then(builder.icmp_signed("==", row, self.first_row)):
             builder.store(self.row_mask(row), upcoming)
         mask = builder.load(upcoming)
         # A row early, so that the loop's start need not wait for it. A matrix has a spare row.
         builder.store(self.row_mask(builder.add(row, I64(1))), upcoming)
         a, b = self.a_at(row, first), self.panels("b", first)
-        stride = builder.sub(self.field("a.panel_stride"), I64(self.lanes))
+        stride = builder.sub(self.field("a.matrix.panel_stride"), I64(self.lanes))
         with self.set_bits(row, mask) as d:
             value = self.move(self.move(a, d), builder.udiv(d, I64(self.lanes)), stride)
             self.accumulate([value], b, d, self.field("b.row_stride"))
 
     def walk_column_mask(self, row: Any) -> None:
-        builder, first, lanes = self.builder, self.field("first"), I64(self.lanes)
+        builder, first, lanes = self.builder, self.first, I64(self.lanes)
         a, lane, span = (
             self.a_at(first, row),
             builder.urem(row, lanes),
-            builder.sub(self.field("depth"), first),
+            builder.sub(self.last, first),
         )
         integers = ir.VectorType(I32, self.lanes)
         halves = [cgutils.alloca_once(builder, integers) for _ in range(2)]
@@ -194,7 +221,7 @@ class _Tile:
                 builder.store(constant(integers, 0), bits)
                 with cgutils.for_range(builder, builder.sub(bottom, I64(top))) as up:
                     line = self.move(a, builder.sub(builder.sub(bottom, up.index), I64(1)), lanes)
-                    prefetch(builder, self.move(line, self.field("a.panel_stride")))
+                    prefetch(builder, self.move(line, self.field("a.matrix.panel_stride")))
                     doubled = builder.shl(builder.load(bits), constant(integers, 1))
                     builder.store(builder.sub(doubled, builder.sext(self.nonzero(line), integers)), bits)
                 builder.store(builder.load(bits), half)
@@ -209,10 +236,10 @@ class _Tile:
     def walk_list(self, row: Any) -> None:
         builder, b, b_stride = self.builder, self.panels("b"), self.field("b.row_stride")
         start, stop = (
-            builder.load(self.move(self.field(f"lists.{end}", I64.as_pointer()), row))
+            builder.load(self.move(self.field(f"a.lists.{end}", I64.as_pointer()), row))
             for end in ("start", "stop")
         )
-        index, value = self.field("lists.index", I32.as_pointer()), self.field("lists.value", self.reals)
+        index, value = self.field("a.lists.index", I32.as_pointer()), self.field("a.lists.value", self.reals)
         if self.epilogue == SCATTER:
             self.start_from_c(row)
         last = builder.sub(stop, I64(1))
@@ -243,7 +270,9 @@ class _Tile:
         builder = self.builder
         if self.epilogue == AFFINE:
             floor, column = self.scalar("floor"), builder.mul(self.panel, I64(self.lanes))
-            firsts = [self.move(self.field(name, self.reals), column) for name in ("scale", "shift")]
+            firsts = [
+                self.move(self.field(f"epilogue.{name}", self.reals), column) for name in ("scale", "shift")
+            ]
             terms = [[load(builder, self.move(p, j, self.lanes)) for p in firsts] for j in range(self.width)]
             self.store_sums(row, lambda total, _, j: maximum(builder, fma(builder, total, *terms[j]), floor))
         elif self.epilogue == AXPY:
@@ -273,9 +302,9 @@ class _Tile:
 def generate(walk: str, epilogue: str) -> Callable[..., None]:
     """The primitive for one walk and epilogue: a switch over a function for each shape."""
     heights, widest = (TILES.heights, TILES.width) if walk in (ROWS, COLUMNS) else ((1,), TILES.sparse_width)
-    function_type = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I64, I64, I64])
+    function_type = ir.FunctionType(ir.VoidType(), [I8.as_pointer()] * 4 + [I64] * 5)
 
-    def tile(product: Product, row: int, count: int, panel: int, height: int, width: int) -> None:
+    def tile(*arguments: Any) -> None:
         raise TypeError("tiles run only inside compiled code")
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -1,0 +1,1 @@
+"""What the kernels are written in: compilation, its cache, and primitives that emit LLVM IR."""

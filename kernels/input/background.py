@@ -1,0 +1,70 @@
+"""Input that is mostly one value, like standardised pixels, has it taken out, which leaves zeros to skip.
+
+    row = level * background + staged,  so  row @ weight = level * (background @ weight) + staged @ weight
+
+Training takes its background from a sample of the columns, at level 1. A prediction may depend on no other
+row, so there the background is ones and each row has a level of its own.
+"""
+
+from ..compiler.jit import inline, kernel
+from ..compiler.memory import at, lanes_of, load, store
+from ..compiler.vector import Vector, first_lane, iota, minimum, splat, sum_lanes, true_lanes, where
+from ..layout import DENSE, Matrix, Operand, Worker
+from ..matmul.products import multiply_part
+
+RATIO, LARGEST = 256, 16
+LEVEL_SHARE = 0.4  # a row's first value is its level if it fills this share of the row
+
+
+@inline
+def would_round_away(background: Vector, x: Vector) -> Vector:
+    """Where x - background keeps too few of the digits of x. This also runs on NumPy arrays.
+
+    A large background is never safe, since a sample can miss the small values beside it.
+    """
+    return (abs(background) > abs(x) * RATIO) | (abs(background) > LARGEST)
+
+
+@kernel
+def multiply_background(worker: Worker) -> None:
+    """background.product = background.row @ first weights"""
+    background, layer, lanes = worker.input.background, worker.layers[1], lanes_of(worker.scratch)
+    row = Operand(DENSE, layer.inputs, Matrix(background.row, lanes, lanes), layer.nonzeros)
+    product = Matrix(background.product, lanes, lanes)
+    multiply_part(row, layer.weight, product, worker.bare, (0, 1, 0, layer.panels))
+
+
+@inline
+def _level_of(worker: Worker, row: int) -> float:
+    """A staged row's first value if it is worth taking out, and safe; else 0."""
+    inputs = worker.layers[0]
+    values, stride, lanes = at(inputs.output, row, 0), inputs.output.panel_stride, lanes_of(worker.scratch)
+    if values[0] == 0.0:
+        return 0.0
+    level = splat(values[0], load(values))
+    repeats, smallest = level - level, abs(level)
+    for panel in range(inputs.panels):
+        x = load(values + panel * stride)
+        repeats += where(x == level, splat(1.0, x), 0.0)
+        if panel == inputs.panels - 1:
+            x = where(iota(x) < inputs.units - panel * lanes, x, level)
+        smallest = minimum(smallest, abs(x))
+    common = first_lane(sum_lanes(repeats)) >= LEVEL_SHARE * inputs.units
+    return float(values[0]) if common and not true_lanes(would_round_away(level, smallest)) else 0.0
+
+
+@kernel
+def take_out_levels(worker: Worker) -> bool:
+    """For prediction. Returns whether any of the staged rows had a level."""
+    background, inputs, found = worker.input.background, worker.layers[0], False
+    for row in range(worker.batch.rows):
+        background.levels[row] = level = _level_of(worker, row)
+        if level:
+            found, values, stride = True, at(inputs.output, row, 0), inputs.output.panel_stride
+            for panel in range(inputs.panels):  # no walk reads the padding
+                store(values + panel * stride, load(values + panel * stride) - level)
+    version = background.version[0]
+    if found and (version < 0 or version != background.version_seen):
+        background.version_seen = version
+        multiply_background(worker)
+    return found

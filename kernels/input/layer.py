@@ -1,0 +1,90 @@
+"""The input layer: from the caller's rows to the first layer's output, and that layer's update."""
+
+from ..compiler.jit import inline, kernel
+from ..compiler.memory import at, is_set, lanes_of, load, store
+from ..compiler.vector import fma, maximum
+from ..layout import CSR, LISTED, NO_NORM, PREDICT, Operand, Worker
+from ..matmul.products import multiply_part
+from ..ops.dense import finish_forward, forward_part, is_listed, my_part, prepare_epilogue, prepare_input
+from ..ops.update import dense_update, sum_gradient
+from ..parallel.team import meet
+from .background import take_out_levels
+from .csr import point_at_csr
+from .deferred import catch_up, update_present
+from .halves import multiply_half, update_half
+from .staging import stage_rows
+
+
+@kernel
+def _complete(worker: Worker) -> None:
+    """Finish a bare product, which lacks the background and may be in two halves."""
+    layer, background, halves = worker.layers[1], worker.input.background, worker.input.halves
+    start, stop, first, last = my_part(worker, layer)
+    lanes, levels, epilogue = lanes_of(worker.scratch), background.levels, layer.epilogue
+    halved, lifted, floor = halves.middle != 0, is_set(background.row), epilogue.floor
+    prepare_epilogue(layer, first, last)
+    for panel in range(first, last):
+        z, column = at(layer.z, 0, panel), panel * lanes
+        sums, rest, lift = z, z, load(background.product + column)
+        if halved:
+            sums, rest = at(halves.partials[0], 0, panel), at(halves.partials[1], 0, panel)
+            lift = load(sums + worker.batch.rows * lanes) + load(rest + worker.batch.rows * lanes)
+        scale, shift = load(epilogue.scale + column), load(epilogue.shift + column)
+        for row in range(start, stop):
+            total = load(sums + row * lanes) + load(rest + row * lanes) if halved else load(z + row * lanes)
+            total = fma(lift, levels[row], total) if lifted else total
+            store(z + row * lanes, maximum(fma(total, scale, shift), floor))
+        finish_forward(worker, layer, (start, stop, panel, panel + 1))
+
+
+@kernel
+def input_forward(worker: Worker) -> bool:
+    """This thread's part of the first layer's output. Returns False if it met input that is not finite.
+
+    Each thread stages what it reads: that is faster than taking it from another's cache.
+    """
+    source, batch, inputs, layer = worker.job.source, worker.batch, worker.layers[0], worker.layers[1]
+    if source.kind == CSR:
+        point_at_csr(source, batch.first, batch.rows, inputs.nonzeros)
+        if worker.input.backlog.window:
+            catch_up(worker)
+            meet(worker)
+    if worker.input.halves.middle:
+        for half in range(2):
+            multiply_half(worker, half)
+        meet(worker)
+        _complete(worker)
+        return True
+    part, form, finite, lacks_background = my_part(worker, layer), LISTED, True, False
+    if source.kind != CSR:
+        finite = stage_rows(source, batch.first, batch.rows, 0, inputs.units, inputs.output)
+        if worker.job.mode == PREDICT and is_set(worker.input.background.row):
+            lacks_background = take_out_levels(worker)
+        form = prepare_input(worker, inputs, part)
+    x = Operand(form, inputs.units, inputs.output, inputs.nonzeros)
+    if lacks_background:
+        multiply_part(x, layer.weight, layer.z, worker.bare, part)
+        _complete(worker)
+    else:
+        forward_part(worker, x, layer, part)
+    return finite
+
+
+@inline
+def input_update(worker: Worker) -> None:
+    inputs, layer = worker.layers[0], worker.layers[1]
+    if worker.input.backlog.window:
+        if worker.batch.rank == 0 and layer.norm == NO_NORM:
+            sum_gradient(worker, layer, 0, layer.panels, True)
+        update_present(worker)
+    elif worker.input.halves.middle:
+        for half in range(2):
+            update_half(worker, half)
+    else:
+        dense_update(worker, inputs, layer, worker.job.source.kind == CSR or is_listed(worker, inputs))
+
+
+@inline
+def is_up_to_date(worker: Worker) -> bool:
+    """Whether no update is put off, so that a call may end here."""
+    return worker.input.backlog.steps == 0

@@ -1,0 +1,1 @@
+"""Matrix products: one generator of register tiles, and the loops around them."""

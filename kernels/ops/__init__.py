@@ -1,0 +1,1 @@
+"""The equations: each operation forward, beside its backward pass."""

@@ -1,0 +1,163 @@
+"""A dense layer, forward and backward. A strip of panels is finished while its product is in the cache."""
+
+from ..compiler.jit import inline, kernel
+from ..compiler.memory import at, is_set, lanes_of, load, store, zero
+from ..compiler.shuffles import append_nonzero, transpose
+from ..compiler.vector import fma, iota, lowest_bit, sum_lanes, true_lanes, where
+from ..layout import DENSE, FOLDED, LISTED, NO_NORM, RELU, Layer, Matrix, Operand, Worker
+from ..matmul.products import Part, block_end, choose_form, multiply, strip_end
+from ..parallel.parts import output_part
+from .activations import activation_backward, activation_forward, has_own_pass
+from .batchnorm import batchnorm_backward, batchnorm_fold, batchnorm_forward
+
+DOT_ROWS = 2  # up to here, transposing the weights costs more than it saves
+
+
+@inline
+def needs_all_rows(layer: Layer) -> bool:
+    """Whether BatchNorm takes a pass of its own down each column."""
+    return layer.norm > FOLDED
+
+
+@kernel
+def my_part(worker: Worker, layer: Layer) -> Part:
+    batch = worker.batch
+    return output_part(batch.rows, layer.panels, needs_all_rows(layer), batch.rank, batch.sharers)
+
+
+@inline
+def is_listed(worker: Worker, layer: Layer) -> bool:
+    """One row costs what the weights that it meets cost to read, so a layer lists its non-zeros."""
+    return worker.batch.rows == 1 and is_set(layer.nonzeros.value)
+
+
+@inline
+def _list_row(layer: Layer) -> None:
+    values, stride, lists = at(layer.output, 0, 0), layer.output.panel_stride, layer.nonzeros
+    lanes, last, index, value, count = lanes_of(values), layer.panels - 1, lists.index, lists.value, 0
+    for panel in range(last):
+        count = append_nonzero(load(values + panel * stride), panel * lanes, index, value, count)
+    x = load(values + last * stride)
+    x = where(iota(x) < layer.units - last * lanes, x, 0.0)
+    lists.stop[0] = append_nonzero(x, last * lanes, index, value, count)
+
+
+@kernel
+def prepare_input(worker: Worker, below: Layer, part: Part) -> int:
+    """The form in which the output of `below` is best multiplied, for a part of the next layer's."""
+    start, stop, first, last = part
+    if is_listed(worker, below):
+        _list_row(below)
+        return LISTED
+    if not below.has_zeros:
+        return DENSE
+    whole_panels = below.units // lanes_of(worker.scratch)
+    return choose_form(below.output, (start, stop, 0, whole_panels), below.units, last - first)
+
+
+@inline
+def prepare_epilogue(layer: Layer, first: int, last: int) -> None:
+    if layer.norm == FOLDED:
+        batchnorm_fold(layer, first, last)
+
+
+@kernel
+def finish_forward(worker: Worker, layer: Layer, strip: Part) -> None:
+    """output = dropout(activation(norm(z))). Under BatchNorm, that waits for the batch's last rows."""
+    start, stop, first, last = strip
+    if needs_all_rows(layer):
+        if stop < worker.batch.rows:
+            return
+        start = 0
+    for panel in range(first, last):
+        if needs_all_rows(layer):
+            batchnorm_forward(worker, layer, panel)
+        if has_own_pass(layer):
+            activation_forward(worker, layer, start, stop, panel)
+
+
+@kernel
+def finish_backward(worker: Worker, layer: Layer, strip: Part) -> None:
+    """Carry `grad` back from the layer's output to z."""
+    start, stop, first, last = strip
+    for panel in range(first, last):
+        activation_backward(layer, start, stop, panel)
+        if needs_all_rows(layer) and stop == worker.batch.rows:
+            batchnorm_backward(worker, layer, panel)
+
+
+@kernel
+def forward_part(worker: Worker, x: Operand, layer: Layer, part: Part) -> None:
+    """z = epilogue(x @ weight), then `finish_forward`."""
+    start, end, first, last = part
+    prepare_epilogue(layer, first, last)
+    while start < end:
+        stop, panel = block_end(start, end), first
+        while panel < last:
+            strip = start, stop, panel, strip_end(panel, last, x.form)
+            multiply(x, layer.weight, layer.z, layer.epilogue, strip)
+            finish_forward(worker, layer, strip)
+            panel = strip[3]
+        start = stop
+
+
+@kernel
+def dense_forward(worker: Worker, below: Layer, layer: Layer) -> None:
+    part = my_part(worker, layer)
+    x = Operand(prepare_input(worker, below, part), layer.inputs, below.output, below.nonzeros)
+    forward_part(worker, x, layer, part)
+
+
+@inline
+def _dot_with_weights(layer: Layer, below: Layer, row: int, panel: int) -> None:
+    """below.grad[row, panel] = grad[row] @ weight.T, a dot product at a time, where ReLU lets it through."""
+    grad, grad_stride, panels = at(layer.grad, row, 0), layer.grad.panel_stride, layer.panels
+    lanes, step, stride = lanes_of(grad), layer.weight.row_stride, layer.weight.panel_stride
+    top, result = at(layer.weight, panel * lanes, 0), zero(grad)
+    wanted = (1 << lanes) - 1
+    if below.activation == RELU:
+        wanted ^= true_lanes(load(at(below.output, row, panel)) == 0.0)
+    while wanted:
+        lane, wanted = lowest_bit(wanted), wanted & (wanted - 1)
+        weights = top + lane * step
+        total = load(grad) * load(weights)
+        for across in range(1, panels):
+            total = fma(load(grad + across * grad_stride), load(weights + across * stride), total)
+        result = where(iota(total) == lane, sum_lanes(total), result)
+    store(at(below.grad, row, panel), result)
+
+
+@inline
+def _transpose_weights(layer: Layer, target: Matrix, first: int, last: int) -> None:
+    """target[:, first:last] = weight.T[:, first:last]"""
+    lanes = lanes_of(target.data)
+    for across in range(layer.panels):
+        for panel in range(first, last):
+            square = at(layer.weight, panel * lanes, across)
+            transpose(square, layer.weight.row_stride, at(target, across * lanes, panel), lanes)
+
+
+@kernel
+def dense_backward(worker: Worker, below: Layer, layer: Layer) -> None:
+    """below.grad = grad @ weight.T, then `finish_backward`."""
+    start, end, first, last = part = my_part(worker, below)
+    if worker.batch.rows <= DOT_ROWS:
+        for row in range(start, end):
+            for panel in range(first, last):
+                _dot_with_weights(layer, below, row, panel)
+        finish_backward(worker, below, part)
+        return
+    lanes, form = lanes_of(worker.scratch), DENSE
+    if layer.has_zeros and layer.norm == NO_NORM:
+        form = choose_form(layer.grad, (start, end, 0, layer.units // lanes), layer.units, last - first)
+    grad, stride = Operand(form, layer.units, layer.grad, layer.nonzeros), (layer.panels * lanes + 1) * lanes
+    while start < end:
+        stop, panel = block_end(start, end), first
+        while panel < last:
+            strip = start, stop, panel, strip_end(panel, last, form)
+            transposed = Matrix(worker.scratch + -panel * stride, lanes, stride)  # holds just this strip
+            _transpose_weights(layer, transposed, panel, strip[3])
+            multiply(grad, transposed, below.grad, worker.bare, strip)
+            finish_backward(worker, below, strip)
+            panel = strip[3]
+        start = stop

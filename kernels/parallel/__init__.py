@@ -1,0 +1,1 @@
+"""Threads: the pool of helpers, a team's barrier, and who takes which part of the work."""
