@@ -8,6 +8,7 @@ from .activations import floor_of
 from .optimizers import apply_one
 
 EPS = 1e-5
+RUN = 256  # rows that are summed apart: thousands of terms would each lose digits to one huge value
 FAR = 64  # a pivot whose squared distance from the mean is this many variances would cancel them
 
 
@@ -25,10 +26,13 @@ def batchnorm_fold(layer: Layer, first: int, last: int) -> None:
 def _moments(z: Pointer, rows: int, pivot: Vector) -> tuple[Vector, Vector]:
     """The mean's distance from `pivot`, and the variance."""
     total, squares = zero(z), zero(z)
-    for row in range(rows):
-        distance = load(z + row * lanes_of(z)) - pivot
-        total += distance
-        squares += distance * distance
+    for start in range(0, rows, RUN):
+        run_total, run_squares = zero(z), zero(z)
+        for row in range(start, min(start + RUN, rows)):
+            distance = load(z + row * lanes_of(z)) - pivot
+            run_total += distance
+            run_squares += distance * distance
+        total, squares = total + run_total, squares + run_squares
     total *= 1.0 / rows
     return total, maximum(squares * (1.0 / rows) - total * total, 0.0)
 
