@@ -6,6 +6,7 @@ import pickle
 import signal
 import struct
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -297,3 +298,19 @@ def test_saving_keeps_links_and_permissions(path):
     assert (link.is_symlink(), path.stat().st_mode & 0o777, fastmlp.load(path).seed) == (True, 0o600, 9)
     with pytest.raises(IsADirectoryError):
         small().save(path.parent)
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_a_file_that_another_program_holds_is_tried_again(path, monkeypatch, refusals):
+    rename, attempts = type(path).replace, iter(range(99))
+
+    def held(draft, target):
+        if next(attempts) < refusals:
+            raise PermissionError(13, "Access is denied")
+        return rename(draft, target)
+
+    monkeypatch.setattr(type(path), "replace", held)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    with pytest.raises(PermissionError, match="another program") if refusals == 99 else nullcontext():
+        small(seed=9).save(path)
+    assert (fastmlp.load(path).seed == 9, list(path.parent.iterdir())) == (refusals == 2, [path])

@@ -7,9 +7,10 @@ import time
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from fastmlp import MLP, SGD, Adam, Dense, Distortion, DivergenceError, EarlyStopping, reference
-from fastmlp.data.splits import hold_out
+from fastmlp.data.splits import folds, hold_out
 from tests.support import assert_close, assert_same, everything, problem, small
 
 X, y = problem()
@@ -106,6 +107,32 @@ def test_held_out_rows_are_stratified():
     kept, held = hold_out(labels, 0.1, np.random.default_rng(0))
     assert np.bincount(labels[held]).tolist() == [70, 20, 10]
     assert sorted([*kept, *held]) == list(range(1000))
+
+
+def test_a_group_is_never_split():
+    groups, rng = np.arange(96) % 24, np.random.default_rng(0)
+    for parts in hold_out(y, 0.25, rng, groups), folds(y, 4, rng, groups):
+        assert sorted(np.concatenate(parts)) == list(range(96))
+        assert sum(len(set(groups[part])) for part in parts) == 24
+        assert len(parts[-1]) == 24
+
+
+@pytest.mark.parametrize("hook", ["callback", "schedule", "metrics"])
+def test_editing_labels_or_sparse_structure_in_mid_run_changes_nothing(hook):
+    def trained(edits):
+        rows, labels, model = sparse.csr_array(X * (X > 1)), y.astype(np.int32), small()
+
+        def edit(given, *_):
+            for array in (labels, rows.indices, rows.indptr, given) if edits else ():
+                if isinstance(array, np.ndarray):
+                    array.fill(2_000_000_000)
+            return 1.0
+
+        options = {hook: {"edit": edit} if hook == "metrics" else edit}
+        model.fit(rows, labels, 3, validation=(rows, labels), **options)
+        return everything(model)
+
+    assert_same(trained(True), trained(False))
 
 
 def test_held_out_rows_are_never_trained_on():

@@ -62,6 +62,17 @@ def test_a_fit_of_three_steps_leaves_the_statistics_of_its_weights(cls, rows, bo
     assert_close(state["0.running_var"], z.var(axis=0, ddof=1), bound)
 
 
+@pytest.mark.parametrize("loss", ["cross_entropy", "squared_error"])
+def test_a_rare_huge_value_does_not_spoil_the_final_statistics(loss):
+    X = np.random.default_rng(0).normal(size=(4000, 3))
+    X[:, 2] = (np.arange(4000) == 5) * 1e5
+    y = X[:, 0] > 0 if loss == "cross_entropy" else X[:, :2]
+    model, running = (MLP(3, [Dense(16, "relu", batch_norm=True), Dense(2)], loss) for _ in range(2))
+    model.fit(X, y, 1, 8, shuffle=False)
+    running.partial_fit(X, y, 8, shuffle=False)
+    assert model.evaluate(X[9:], y[9:])["loss"] <= running.evaluate(X[9:], y[9:])["loss"] < 0.4
+
+
 def test_statistics_of_a_later_layer_are_taken_without_dropout():
     model = MLP(6, [Dense(9, dropout=0.5), Dense(3, batch_norm=True)], dtype="float64")
     model.fit(X, y, 1)

@@ -284,3 +284,11 @@ def test_distorted_images_train(client, blobs, network):
         for distort in (None, fastmlp.Distortion((3, 4)))
     )
     assert plain != warped
+
+
+def test_a_checkpoint_knows_its_data_in_any_blocks(client, blobs, network, tmp_path):
+    (X, y), options = blobs, {"checkpoint": tmp_path / "run", "resume": True}
+    network().fit(X, y, 1, **options)
+    assert len(fit(network(), *lazy(X, y, chunks=170), 2, client=client, **options)["loss"]) == 2
+    with pytest.raises(ValueError, match="other data"):
+        fit(network(), *lazy(X, y[::-1], chunks=170), 3, client=client, **options)

@@ -176,3 +176,18 @@ def test_a_short_frame_is_checked_like_a_long_one():
             est.predict(frame[:2].assign(a=np.nan))
         with pytest.warns(UserWarning, match="valid feature names"):
             est.predict(X[:2])
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_sgd_without_momentum_recovers_from_a_divergence(method):
+    est = MLPRegressor(solver="sgd", momentum=0, batch_size=8, max_iter=2, warm_start=True, random_state=0)
+    before = est.fit(X, X[:, 0]).predict(X)
+    with pytest.raises(ValueError, match="non-finite"):
+        getattr(est, method)(X * 1e30, X[:, 0])
+    assert_array_equal(est.predict(X), before)
+    assert np.isfinite(est.partial_fit(X, X[:, 0]).predict(X)).all()
+
+
+def test_a_class_of_one_row_is_named_by_its_label():
+    with pytest.raises(ValueError, match="rare"):
+        classifier(early_stopping=True).fit(X, ["rare"] + ["usual"] * (len(X) - 1))
