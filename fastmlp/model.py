@@ -47,11 +47,13 @@ class Model(ABC):
         seed: int | None = 0,
         threads: int | None = None,
         rescale: tuple[float, float] = (1.0, 0.0),
+        *,
+        precision: str = "full",
     ) -> None:
         loss = loss if isinstance(loss, Loss) else Loss(loss)
         optimizer = Adam() if optimizer is None else optimizer
         seed = secrets.randbits(63) if seed is None else seed
-        spec = Spec(inputs, layers, loss, optimizer, dtype, seed, rescale)  # type: ignore[arg-type]
+        spec = Spec(inputs, layers, loss, optimizer, dtype, seed, rescale, precision=precision)  # type: ignore[arg-type]
         self._learner = Learner(spec, self._make_backend)
         self._learner.threads = threads
         self._learner.initialise()
@@ -90,6 +92,15 @@ class Model(ABC):
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
         self._learner.redefine(optimizer=optimizer)
+
+    @property
+    def precision(self) -> str:
+        """With "fast", training may round the operands of its products to 12 bits."""
+        return self._learner.spec.precision
+
+    @precision.setter
+    def precision(self, precision: str) -> None:
+        self._learner.redefine(precision=precision)
 
     @property
     def threads(self) -> int | None:

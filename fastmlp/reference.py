@@ -1,13 +1,15 @@
 """The same model in plain NumPy: the oracle for the kernels, and backpropagation in one page."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .backend import Backend, Totals
 from .data.rows import Array, Data, Rows, State, Steps, is_csr, row_slices
+from .kernels.layout import BLOCK_ROWS, LARGEST, TERMS, TINY
 from .model import Model
+from .precision import narrow_layers
 from .spec.distortion import KNOTS, Distortion, knot_weights
 from .spec.embeddings import Categorical, Embedding, Periodic
 from .spec.layers import EPS, Dense
@@ -144,6 +146,19 @@ LINKS: dict[str, Any] = {
 }
 
 
+def narrow_product(a: Array, b: Array, run: int = TERMS, least: int = 1) -> Array:
+    """a @ b on operands rounded to 12 bits, scaled by row of a and column of b in each `run` of terms.
+
+    A last run of fewer than `least` terms joins the one before it.
+    """
+    total, cuts = np.zeros((len(a), b.shape[1]), a.dtype), range(run, len(b) - least + 1, run)
+    for left, right in zip(np.split(a, cuts, axis=1), np.split(b, cuts), strict=True):
+        rows = np.maximum(np.abs(left).max(axis=1, keepdims=True), TINY).astype(float) / LARGEST
+        columns = np.maximum(np.abs(right).max(axis=0), TINY).astype(float) / LARGEST
+        total += np.rint(left / rows) @ np.rint(right / columns) * rows * columns
+    return total
+
+
 class Reference(Backend):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -151,14 +166,20 @@ class Reference(Backend):
         self.reset_optimizer()
 
     def forward(
-        self, X: Rows, momentum: float | None = None, dropout: bool = False, depth: int | None = None
+        self,
+        X: Rows,
+        momentum: float | None = None,
+        dropout: bool = False,
+        depth: int | None = None,
+        narrow: Collection[int] = (),
     ) -> tuple[Array, list[Any]]:
         """The output, and what `backward` needs. A momentum makes BatchNorm use the batch's statistics."""
         spec, state = self.spec, self.state
         x, encode_backward = encode(spec, state, X)
         tape: list[Any] = []
         for i, layer in enumerate(spec.layers[:depth]):
-            z, normalized, inv_std = x @ state[f"{i}.weight"], None, None
+            weight, normalized, inv_std = state[f"{i}.weight"], None, None
+            z = narrow_product(x, weight) if i in narrow else x @ weight
             if layer.batch_norm:
                 mean, var = running_mean, running_var = state[f"{i}.running_mean"], state[f"{i}.running_var"]
                 if momentum is not None:
@@ -184,7 +205,14 @@ class Reference(Backend):
             x = output + tape[-layer.skip][0] if layer.skip else output
         return x, [encode_backward, *tape]
 
-    def backward(self, tape: list[Any], grad: Array, batch_statistics: bool, to_input: bool = False) -> State:
+    def backward(
+        self,
+        tape: list[Any],
+        grad: Array,
+        batch_statistics: bool,
+        to_input: bool = False,
+        narrow: Collection[int] = (),
+    ) -> State:
         """Each parameter's gradient, from `grad`, the gradient of the output."""
         (encode_backward, *tape), grads = tape, {}
         skipped: list[Any] = [0] * len(tape)  # the gradient that skips carry to each layer's input
@@ -205,10 +233,13 @@ class Reference(Backend):
                 if batch_statistics:  # each row also moved the mean and the variance
                     grad = grad - (grads[f"{i}.beta"] + normalized * grads[f"{i}.gamma"]) / len(grad)
                 grad = grad * (self.state[f"{i}.gamma"] * inv_std)
-            grads[f"{i}.weight"] = x.T @ grad
+            grads[f"{i}.weight"] = (
+                narrow_product(x.T, grad, BLOCK_ROWS, BLOCK_ROWS // 2) if i in narrow else x.T @ grad
+            )
             if not (i or to_input or self.spec.embeddings):
                 return grads
-            grad = grad @ self.state[f"{i}.weight"].T
+            transposed = self.state[f"{i}.weight"].T
+            grad = narrow_product(grad, transposed) if i in narrow else grad @ transposed
             if np.ndim(skipped[i]):
                 grad += skipped[i]
         embedded, grad = encode_backward(grad)
@@ -261,15 +292,20 @@ class Reference(Backend):
             stop = len(data) if step == steps.count - 1 else start + steps.batch_size
             rows, penalty = stop - start, self.conventions.penalty
             scale = 1 / rows if steps.scales is None else float(steps.scales[step])
+            narrow = narrow_layers(self.spec, data, min(rows, steps.batch_size))
             with np.errstate(all="ignore"):  # the caller reports divergence
                 momentum = MOMENTUM if rows > 1 else None
-                loss, hits, grad, tape = self._loss(data, slice(start, stop), momentum=momentum, dropout=True)
+                loss, hits, grad, tape = self._loss(
+                    data, slice(start, stop), momentum=momentum, dropout=True, narrow=narrow
+                )
                 if penalty:
                     loss += (
                         penalty / 2 * sum(np.vdot(w, w) for name, w in self.state.items() if "weight" in name)
                     )
                 factor = 1 if steps.rates is None else float(steps.rates[step])
-                self.update(self.backward(tape, grad * scale, rows > 1), factor, penalty * scale)
+                self.update(
+                    self.backward(tape, grad * scale, rows > 1, narrow=narrow), factor, penalty * scale
+                )
             loss_sum, hits_sum = loss_sum + loss * scale * rows, hits_sum + hits * scale * rows
             yield Totals(stop, loss_sum, hits_sum)
 

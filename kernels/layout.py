@@ -12,6 +12,9 @@ import ctypes
 from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
 
 PANEL_BYTES = 64
+BLOCK_ROWS = 256  # of a larger batch meet all the weights before the next do, so as to stay in the cache
+# Narrow products: the smallest batch, the terms of an exact sum, and the range of an operand and its scale.
+NARROW_ROWS, TERMS, LARGEST, TINY = 32, 512, 2047, 1e-30
 
 # Pointers, by what they point to. Python stores an address in them.
 Reals = Annotated[Any, "real"]
@@ -47,7 +50,7 @@ COLLECT, PLAIN, MOMENTUM, NESTEROV, ADAM = range(5)  # what a rule does with a g
 UINT8, FLOAT32, FLOAT64, CSR = range(4)  # kinds of source
 # BatchNorm: none, folded into the product, or a pass of its own on the running or the batch's statistics.
 NO_NORM, FOLDED, RUNNING, BATCH = range(4)
-DENSE, MASKED, LISTED = range(3)  # the forms of an operand; see `matmul.products`
+DENSE, MASKED, LISTED, NARROW = range(4)  # the forms of an operand; see `matmul.products`
 
 
 class Record(ctypes.Structure):
@@ -94,6 +97,26 @@ class Lists(Record):
 
 
 @record
+class Narrowed(Record):
+    """A thread's room for both operands of a narrow product; see `matmul.narrow`."""
+
+    left: Reals
+    left_scales: Reals
+    right: Reals
+    right_scales: Reals
+
+
+@record
+class Packed(Record):
+    """The left side of a product of integers, with `depth` words in each sum."""
+
+    depth: int
+    matrix: Matrix
+    row_scales: Reals
+    column_scales: Reals  # of the right side, from the tile's first panel
+
+
+@record
 class Operand(Record):
     """The left side of a product, with `depth` terms in each sum."""
 
@@ -101,6 +124,7 @@ class Operand(Record):
     depth: int
     matrix: Matrix
     lists: Lists  # stands for the matrix if the form is LISTED
+    narrowed: Annotated[Any, Narrowed]  # and if it is NARROW
 
 
 @record
@@ -178,6 +202,7 @@ class Layer(Record):
     activation: int
     norm: int
     dropout: float  # 0 outside training
+    narrow: bool  # its products may be
     weight: Matrix  # inputs x units
     bias: Reals  # beta, under BatchNorm
     gamma: Reals
@@ -376,6 +401,7 @@ class Worker(Record):
     tally: Tally
     rules: Rules
     bare: Affine  # the epilogue that changes nothing: its scale is ones, and its shift zeros
+    narrowed: Narrowed
     scratch: Reals
     padding: Counter
 

@@ -12,6 +12,7 @@ Rows: TypeAlias = Any  # a two-dimensional array, or a SciPy CSR matrix
 State: TypeAlias = dict[str, Array]
 
 PIECE_VALUES = 2**21  # rows that need converting are converted this many values at a time
+SAMPLE_ROWS = 65
 _DIRECT = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 
 
@@ -39,6 +40,14 @@ def compact(X: Rows) -> Rows:
     """Pixels or flags held in a wide integer type as bytes, which saves converting them in every epoch."""
     wide = isinstance(X, np.ndarray) and X.dtype.kind in "iu" and X.itemsize > 1
     return np.ascontiguousarray(X, np.uint8) if wide and X.min() >= 0 and X.max() <= 255 else X
+
+
+def spread_sample(X: Rows) -> Array:
+    """At most SAMPLE_ROWS rows, from all over X, as an array."""
+    rows = X.shape[0]
+    picks = (np.arange(SAMPLE_ROWS) * 0.6180339887 % 1 * rows).astype(np.intp)  # golden-ratio steps
+    sample = X if rows <= SAMPLE_ROWS else X[picks]
+    return sample.toarray() if is_csr(X) else sample  # type: ignore[no-any-return]
 
 
 def row_slices(rows: int, width: int) -> Iterator[slice]:

@@ -19,6 +19,8 @@ from ..data.rows import (
     row_slices,
 )
 from ..kernels import layout
+from ..kernels.compiler.target import NARROW_PAYS
+from ..precision import narrow_layers
 from ..spec.distortion import Distortion
 from ..spec.network import Spec
 from ..spec.optimizers import Adam
@@ -113,13 +115,15 @@ class Engine(Backend):
         spec, training = self.spec, mode == layout.TRAIN
         if training and strategy.trains_by_row(self._parameters, data, steps):
             self._arrange_by_row({0})
-        background = strategy.find_background(self._parameters, data, steps, mode)
+        narrow = narrow_layers(spec, data, steps.batch_size) if training and NARROW_PAYS else frozenset()
+        background = None if 0 in narrow else strategy.find_background(self._parameters, data, steps, mode)
         chosen = strategy.choose(
             self._parameters,
             data,
             steps,
             mode,
             norm,
+            narrow=narrow,
             background=background is not None,
             moves_all=training and (self._rule().kind != layout.PLAIN or spec.optimizer.weight_decay > 0),
             requested=self.threads,

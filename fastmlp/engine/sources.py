@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.rows import Array, Data, Rows
+from ..data.rows import SAMPLE_ROWS, Array, Data, Rows, is_csr, spread_sample
 from ..kernels import layout
 from ..kernels.input.background import would_round_away
 from ..spec.network import Spec
@@ -16,7 +16,6 @@ KINDS = {
     np.dtype(np.float32): layout.FLOAT32,
     np.dtype(np.float64): layout.FLOAT64,
 }
-SAMPLE_ROWS = 65
 SPARSE_SHARE = 0.6  # with more non-zeros than this, skipping the zeros does not pay
 
 
@@ -35,10 +34,8 @@ class Background(NamedTuple):
 def find_background(data: Data, spec: Spec) -> Background | None:
     """Judged once, from a sample. A wrong guess costs time and never changes what is computed."""
     if "background" not in data.notes:
-        rows = data.X.shape[0]
-        worthwhile = isinstance(data.X, np.ndarray) and rows >= 4 * SAMPLE_ROWS and can_skip(spec)
-        picks = (np.arange(SAMPLE_ROWS) * 0.6180339887 % 1 * rows).astype(np.intp) if worthwhile else None
-        found = _background_of(data.X[picks].astype(spec.dtype), spec) if worthwhile else None
+        worthwhile = not is_csr(data.X) and len(data.X) >= 4 * SAMPLE_ROWS and can_skip(spec)
+        found = _background_of(spread_sample(data.X).astype(spec.dtype), spec) if worthwhile else None
         data.notes["background"] = found
     return data.notes["background"]  # type: ignore[no-any-return]
 

@@ -67,6 +67,7 @@ def choose(
     mode: int,
     norm: int,
     *,
+    narrow: frozenset[int],
     background: bool,
     moves_all: bool,
     requested: int | None,
@@ -79,8 +80,8 @@ def choose(
     shards, block = (0, rows) if whole else _split_batch(parameters, steps.batch_size, backward)
     block = block if shards else rows
 
-    narrows = inputs >= max(2 * units, HALVES_PANELS) and "halves" in PATHS
-    halves = background or (narrows and steps.batch_size >= HALVES_ROWS and not shards and not to_input)
+    tapers = 0 not in narrow and inputs >= max(2 * units, HALVES_PANELS) and "halves" in PATHS
+    halves = background or (tapers and steps.batch_size >= HALVES_ROWS and not shards and not to_input)
     defers = csr and moves_all and not shards
     longest = MOST_WINDOW if "deferred" in PATHS else 1
     window = min(WINDOW_LINES // parameters.lines + 1, longest) if defers else 0
@@ -92,5 +93,5 @@ def choose(
         int(step_seconds / THREAD_STEP_SECONDS) or 1,
         shards or max(STAGED_BYTES // (entries * 8 + 1 if csr else block * inputs * layout.PANEL_BYTES), 2),
     )
-    needs = Needs(mode, norm, block, csr, halves, window, entries, "masks" in PATHS, "lists" in PATHS)
+    needs = Needs(mode, norm, block, csr, halves, window, entries, "masks" in PATHS, "lists" in PATHS, narrow)
     return Strategy(needs, shards, most, step_seconds < FINE_STEP_SECONDS)

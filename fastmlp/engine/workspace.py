@@ -8,7 +8,9 @@ import numpy as np
 from ..data.rows import Array
 from ..kernels import layout
 from ..kernels.compiler.target import TILES
-from ..kernels.matmul.products import block_end
+from ..kernels.entries import plug_in
+from ..kernels.matmul import narrow
+from ..kernels.matmul.cutting import MOST_ROWS, block_end
 from ..kernels.ops.activations import floor_of
 from ..kernels.ops.update import CHUNK, SKEW
 from ..spec.network import require_memory
@@ -28,6 +30,7 @@ class Needs(NamedTuple):
     entries: int = 0  # with halves or a window, the most non-zeros in a batch
     masks: bool = True  # zeros may be skipped as they are met
     lists: bool = True  # a batch of one row is listed
+    narrow: frozenset[int] = frozenset()  # the indices of the layers whose products may be
 
     @property
     def backward(self) -> bool:
@@ -68,7 +71,9 @@ class Workspace(Arena):
     def _layer(self, number: int) -> layout.Layer:
         needs, spec, panels = self.needs, self.parameters.spec, self.panels[number]
         dense = spec.layers[number - 1]
-        layer = layout.Layer(number=number, units=dense.units, panels=panels)
+        layer = layout.Layer(
+            number=number, units=dense.units, panels=panels, narrow=number - 1 in needs.narrow
+        )
         self.parameters.describe(number - 1, layer)
         layer.norm = needs.norm if dense.batch_norm else layout.NO_NORM
         layer.dropout = dense.dropout if needs.mode == layout.TRAIN else 0
@@ -136,11 +141,21 @@ class Workspace(Arena):
                 present=self.new(inputs + 1, np.int64),
             )
 
+    def _narrowed(self) -> layout.Narrowed:
+        for function in narrow.PLUGINS:
+            plug_in(function, self.dtype)
+        width = (max(max(self.panels[i : i + 2]) for i in self.needs.narrow) + 1) * self.lanes
+        strip, runs = TILES.width * self.lanes, ceil_div(width, layout.TERMS)
+        sizes = width * narrow.DOWN_LINES, max(runs * MOST_ROWS, width), strip * narrow.DOWN_LINES, strip
+        return layout.Narrowed(*map(self.new, sizes))
+
     def worker(self, job: layout.Job, rank: int, shared: layout.Worker) -> layout.Worker:
         worker = layout.Worker.from_buffer_copy(shared)
         worker.job, worker.member = ctypes.addressof(job), layout.Member(ctypes.addressof(job.team), rank)
         worker.layers, worker.batch.sharers = self._own_layers(shared.layers), 1
         self._equip_input(worker.input)
+        if self.needs.narrow:
+            worker.narrowed = self._narrowed()
         # A strip of transposed weights, or a chunk of gradient.
         widest = max(self.panels[1:]) * self.lanes
         strip = TILES.sparse_width * (max(widest, CHUNK) + SKEW) * self.lanes

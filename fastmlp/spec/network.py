@@ -19,6 +19,7 @@ from .memory import require_memory as require_memory
 from .optimizers import SGD, Adam, Optimizer
 
 MAX_LAYERS = 1000
+PRECISIONS = ("full", "fast")
 SCALE_FREE_LOSSES = ("squared_error", "absolute_error", "huber", "quantile")  # targets may be standardised
 
 
@@ -33,6 +34,7 @@ class Spec:
     rescale: tuple[float, float] = (1.0, 0.0)  # the network sees x * rescale[0] + rescale[1]
     embeddings: tuple[Embedding, ...] = ()
     standardize: bool = False
+    precision: str = "full"
 
     def __post_init__(self) -> None:
         layers = self.layers
@@ -51,6 +53,7 @@ class Spec:
             seed=options.whole("seed", self.seed, 0, 2**64 - 1),
             rescale=tuple(options.real("rescale", value, -1e30, 1e30) for value in self.rescale),
             standardize=options.flag("standardize", self.standardize),
+            precision=options.one_of("precision", self.precision, PRECISIONS),
         )
         options.settle(self, embeddings=check_embeddings(self.embeddings, self.inputs, self.dtype))
         if self.rescale != (1, 0) and (self.embeddings or self.standardize):

@@ -12,7 +12,7 @@ from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_seta
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
 
-from ..layout import PANEL_BYTES, Affine, Axpy, Matrix, Operand
+from ..layout import PANEL_BYTES, Affine, Axpy, Matrix, Operand, Packed
 from .jit import Function, declare, inline, primitive
 from .vector import I8, I32, I64, Pointer, VectorType, bits, broadcast, call, cast, constant, line_of, suffix
 
@@ -100,16 +100,16 @@ def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: st
 
 
 def _constructor(record: Any) -> None:
-    """Let kernels call `record` with all its fields. The result lasts until the calling function returns."""
+    """Let kernels call `record` as Python does. The result lasts until the calling function returns."""
 
     def result(*fields: Any) -> RecordType:
         reals = (getattr(field, "real", None) or getattr(field, "dtype", None) for field in fields)
         return RecordType(record, next(filter(None, reals), None))
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        room = cgutils.alloca_once(builder, ir.ArrayType(I64, ctypes.sizeof(record) // 8))
+        room = cgutils.alloca_once(builder, ir.ArrayType(I64, ctypes.sizeof(record) // 8), zfill=True)
         base = builder.bitcast(room, I8.as_pointer())
-        for name, given, value in zip(record.__annotations__, signature.args, values, strict=True):
+        for name, given, value in zip(record.__annotations__, signature.args, values, strict=False):
             _set_field(context, builder, types.none(signature.return_type, given), (base, value), name)
         return base
 
@@ -117,7 +117,7 @@ def _constructor(record: Any) -> None:
     lower_builtin(record, types.VarArg(types.Any))(lower)
 
 
-for _record in Matrix, Operand, Affine, Axpy:
+for _record in Matrix, Operand, Packed, Affine, Axpy:
     _constructor(_record)
 
 

@@ -25,13 +25,14 @@ TABLE = {
 
 TARGET = cpu_target.target_context.codegen().magic_tuple()  # triple, CPU name, features
 X86 = TARGET[0].startswith("x86_64")
-AVX512 = "+avx512f" in TARGET[2].split(",")
+FEATURES = {feature[1:] for feature in TARGET[2].split(",") if feature.startswith("+")}
+AVX512 = "avx512f" in FEATURES
 
 
 def _choose() -> str:
     if not X86:
         return "neon"
-    return "avx512" if AVX512 else "avx2" if "+avx" in TARGET[2].split(",") else "sse"
+    return "avx512" if AVX512 else "avx2" if "avx" in FEATURES else "sse"
 
 
 NAME = os.environ.get("FASTMLP_TILES") or _choose()
@@ -40,3 +41,8 @@ if NAME not in TABLE:
 TILES = TABLE[NAME]
 if NAME == "avx512" and TARGET[1] == "znver4":  # takes two cycles over a 512-bit register
     TILES = TILES._replace(in_flight=4)
+
+
+# Products of 16-bit integers beat float32 with VNNI, or on 256 bits where the addition has a pipe to spare.
+VNNI = ("avx512vnni" if NAME == "avx512" else "avxvnni") in FEATURES
+NARROW_PAYS = VNNI or (NAME == "avx2" and "avx2" in FEATURES and TARGET[1] not in ("znver1", "znver2"))

@@ -8,7 +8,8 @@ A background is staged as one more row, below the batch.
 from ..compiler.jit import inline, kernel
 from ..compiler.memory import at, is_set, lanes_of, load, store
 from ..layout import BATCH, CSR, DENSE, LISTED, NO_NORM, Matrix, Operand, Worker
-from ..matmul.products import Part, choose_form, multiply_part
+from ..matmul.cutting import Part
+from ..matmul.products import choose_form, multiply_part
 from ..ops.update import sum_gradient, update_listed, update_part
 from ..parallel.parts import share
 from .csr import pick_columns

@@ -1,22 +1,21 @@
 """Matrix products over a strip of panels, cut into the tiles that `tile` generates.
 
 The left operand is DENSE, or has its zeros skipped: MASKED finds them as it goes, LISTED is given the
-rest. All three give the same bits, so each thread is free to choose the fastest.
+rest. All three give the same bits, so each thread is free to choose the fastest. A NARROW one has been
+rounded to integers, by `narrow`.
 """
 
-from ..compiler.jit import inline, kernel
+from ..compiler.jit import kernel
 from ..compiler.memory import at, lanes_of, load, zero
 from ..compiler.target import TILES
 from ..compiler.vector import first_lane, splat, sum_lanes, where
-from ..layout import DENSE, LISTED, MASKED, Affine, Axpy, Matrix, Operand
+from ..layout import DENSE, LISTED, MASKED, NARROW, Affine, Axpy, Matrix, Operand
 from . import tile
+from .cutting import Part, next_tiles, strip_end
+from .narrow import multiply_narrow, multiply_narrow_transposed
 from .tile import SPAN
 
-Part = tuple[int, int, int, int]  # of a matrix: the rows start:stop of the panels first:last
-
-HEIGHTS, WIDTH, SPARSE_WIDTH, IN_FLIGHT = TILES.heights, TILES.width, TILES.sparse_width, TILES.in_flight
-BLOCK = 256  # rows of a larger batch that meet all the weights before the next do, so as to stay in the cache
-SAMPLE_LINES = 24
+IN_FLIGHT, SAMPLE_LINES = TILES.in_flight, 24
 
 _rows = tile.generate(tile.ROWS, tile.AFFINE)
 _row_mask = tile.generate(tile.ROW_MASK, tile.AFFINE)
@@ -24,21 +23,6 @@ _list = tile.generate(tile.LIST, tile.AFFINE)
 _columns = tile.generate(tile.COLUMNS, tile.AXPY)
 _column_mask = tile.generate(tile.COLUMN_MASK, tile.AXPY)
 _scatter = tile.generate(tile.LIST, tile.SCATTER)
-
-
-@inline
-def strip_end(first: int, last: int, form: int) -> int:
-    """Where the next strip ends, when the panels `first:last` are cut into the fewest, most even strips."""
-    widest, panels = SPARSE_WIDTH if form == MASKED or form == LISTED else WIDTH, last - first  # noqa: SIM109
-    if panels > 2 * widest:
-        return first + widest
-    return last if panels <= widest else first + ((panels + 1) >> 1)
-
-
-@inline
-def block_end(start: int, stop: int) -> int:
-    """Where the next block of the rows `start:stop` ends. The last takes in a short remainder."""
-    return stop if stop - start < BLOCK + BLOCK // 2 else start + BLOCK
 
 
 @kernel
@@ -58,16 +42,6 @@ def choose_form(a: Matrix, sample: Part, depth: int, panels: int) -> int:
     return MASKED if cost < width else DENSE
 
 
-@inline
-def next_tiles(rows: int) -> tuple[int, int]:
-    """The height and the number of the next tiles down `rows` rows."""
-    if HEIGHTS[0] == 6 and rows % 6 == 2 and rows > 2:  # end on 4 + 4, not on 6 + 2
-        return (4, 2) if rows == 8 else (6, rows // 6 - 1)
-    if rows >= HEIGHTS[0]:
-        return HEIGHTS[0], rows // HEIGHTS[0]
-    return 4 if rows >= 4 else 2 if rows >= 2 else 1, 1
-
-
 @kernel
 def multiply(a: Operand, b: Matrix, c: Matrix, epilogue: Affine, strip: Part) -> None:
     """c[strip] = epilogue(a @ b)"""
@@ -75,6 +49,8 @@ def multiply(a: Operand, b: Matrix, c: Matrix, epilogue: Affine, strip: Part) ->
     width, depth = end - panel, a.depth
     if a.form == LISTED:
         _list(a, b, c, epilogue, 0, depth, start, stop - start, panel, 1, width)
+    elif a.form == NARROW:
+        multiply_narrow(a.narrowed, b, c, epilogue, depth, strip)
     elif a.form == MASKED:
         for first in range(0, depth, SPAN):
             _row_mask(
@@ -107,6 +83,9 @@ def multiply_transposed(
     """
     start, stop, panel, end = strip
     (first, last), width, lanes = terms, end - panel, lanes_of(c.data)
+    if a.form == NARROW:
+        multiply_narrow_transposed(a.narrowed, c, epilogue, terms, strip)
+        return
     if a.form == MASKED:
         for top in range(first, last, SPAN):
             _column_mask(a, b, c, epilogue, top, min(top + SPAN, last), start, stop - start, panel, 1, width)

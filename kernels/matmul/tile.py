@@ -5,19 +5,22 @@ rows by `width` panels, downwards from (`row`, `panel`) of c. Each is a sum over
 taken in order of d, so a value does not depend on the tile's shape or on zeros that were skipped.
 
     walk           a(row, d)                 d runs over
-    ROWS           a[row, d]                 range(a.depth)
+    ROWS           a[row, d]                 range(first, last), which begins a panel
     COLUMNS        a[d, row]                 range(first, last); the rows stay within one panel of a
     ROW_MASK       a[row, d]                 the non-zeros in range(first, last), at most SPAN long
     COLUMN_MASK    a[d, row]                 likewise; the first row starts a panel of a
     LIST           the row's listed values   the row's listed indices
 
 The last three have height 1. A sum can be taken in several calls: with `first` above 0 it carries on
-from the value in c, and with `last` below `a.depth` it leaves the bare sum there.
+from the value in c, and with `last` below `a.depth` it leaves the bare sum there. (In reals, ROWS takes one.)
 
     epilogue
     AFFINE         an `Affine` record
     AXPY           an `Axpy` record, which must be (1, 0) for a sum in several calls
     SCATTER        the transpose, with no sum: b[d, :] += alpha * a(row, d) * c[row, :], for an `Axpy`
+
+With a `dot`, the values of a and b are 32-bit words of several small integers, `a` is a `Packed` record,
+and a call's exact sum is multiplied by a scale for its row and one for its column.
 """
 
 from collections.abc import Callable, Iterator
@@ -32,31 +35,34 @@ from ..compiler.jit import declare
 from ..compiler.memory import field_pointer, load, prefetch, store
 from ..compiler.target import TILES
 from ..compiler.vector import I1, I8, I32, I64, broadcast, cast, constant, fma, line_of, maximum, true_lanes
-from ..layout import Affine, Axpy, Matrix, Operand
+from ..layout import Affine, Axpy, Matrix, Operand, Packed
 
 ROWS, COLUMNS, ROW_MASK, COLUMN_MASK, LIST = "rows", "columns", "row_mask", "column_mask", "list"
 AFFINE, AXPY, SCATTER = "affine", "axpy", "scatter"
 SPAN = 64  # the bits of a mask. So many rows of a strip of b stay in L1
 ROWS_AHEAD, ENTRIES_AHEAD = 8, 6  # how early to prefetch
 
+Dot = Callable[[Any, Any, Any, Any], Any]  # emits sums + a . b, word by word, from (builder, sums, a, b)
+
 
 class _Tile:
     """Emits the body of the function for one shape."""
 
-    def __init__(self, function: Any, real: Any, walk: str, epilogue: str, height: int, width: int) -> None:
+    def __init__(
+        self, function: Any, real: Any, walk: str, epilogue: str, dot: Dot | None, height: int, width: int
+    ) -> None:
         self.builder = ir.IRBuilder(function.append_basic_block())
         *operands, self.first, self.last, self.first_row, self.count, self.panel = function.args
-        records = Operand, Matrix, Matrix, Affine if epilogue == AFFINE else Axpy
+        records = Packed if dot else Operand, Matrix, Matrix, Affine if epilogue == AFFINE else Axpy
         self.operands = dict(
             zip(("a", "b", "c", "epilogue"), zip(operands, records, strict=True), strict=True)
         )
         self.reals, self.vector = real.as_pointer(), line_of(real)
         self.lanes, self.walk, self.epilogue = self.vector.count, walk, epilogue
-        self.height, self.width = height, width
+        self.dot, self.height, self.width = dot, height, width
+        self.term = line_of(I32) if dot else self.vector
         self.sums = {
-            (i, j): cgutils.alloca_once(self.builder, self.vector)
-            for i in range(height)
-            for j in range(width)
+            (i, j): cgutils.alloca_once(self.builder, self.term) for i in range(height) for j in range(width)
         }
 
     def field(self, path: str, of_type: Any = I64) -> Any:
@@ -116,6 +122,9 @@ class _Tile:
                 total = builder.load(self.sums[i, j])
                 if self.epilogue == SCATTER:
                     store(builder, pointers[j], fma(builder, value, total, line))
+                elif self.dot:
+                    words = (builder.bitcast(operand, self.term) for operand in (value, line))
+                    builder.store(self.dot(builder, total, *words), self.sums[i, j])
                 else:
                     builder.store(fma(builder, value, line, total), self.sums[i, j])
 
@@ -127,9 +136,9 @@ class _Tile:
             self.builder.store(self.builder.fmul(line, self.scalar("alpha")) if scaled else line, total)
 
     def walk_rows(self, row: Any) -> None:
-        builder, lanes, depth = self.builder, I64(self.lanes), self.field("a.depth")
+        builder, lanes, depth = self.builder, I64(self.lanes), self.last
         b, b_stride = self.panels("b"), self.field("b.row_stride")
-        with cgutils.for_range_slice(builder, I64(0), depth, lanes) as (done, _):
+        with cgutils.for_range_slice(builder, self.first, depth, lanes) as (done, _):
             block, lines = self.a_at(row, done), [self.move(line, done, b_stride) for line in b]
             for i in range(self.height):  # the next tile's rows, which no hardware prefetcher foresees
                 prefetch(builder, self.move(block, self.height + i, lanes))
@@ -142,8 +151,9 @@ class _Tile:
 
     def walk_columns(self, row: Any) -> None:
         a, b = self.a_at(I64(0), row), self.panels("b")
-        with self.builder.if_then(self.resumes()):
-            self.start_from_c(row)
+        if not self.dot:
+            with self.builder.if_then(self.resumes()):
+                self.start_from_c(row)
         with cgutils.for_range(self.builder, self.last, self.first) as d:
             line = self.move(a, d.index, self.lanes)
             self.accumulate([self.move(line, i) for i in range(self.height)], b, d.index, self.lanes)
@@ -174,14 +184,7 @@ class _Tile:
                 left.add_incoming(rest, builder.block)
                 builder.cbranch(builder.icmp_unsigned("!=", rest, I64(0)), loop, after)
                 builder.position_at_end(after)
-            if self.epilogue != AFFINE:
-                self.write(row)
-                return
-            with builder.if_else(self.finishes()) as (then, otherwise):
-                with then:
-                    self.write(row)
-                with otherwise:
-                    self.store_sums(row, lambda total, *_: total)
+            self.write(row)
 
     def row_mask(self, row: Any) -> Any:
         builder, first, depth, mask = self.builder, self.first, self.last, I64(0)
@@ -264,9 +267,30 @@ class _Tile:
         tops = [self.move(panel, row, stride) for panel in self.panels("c")]
         for (i, j), total in self.sums.items():
             pointer = self.move(tops[j], i, stride)
-            store(self.builder, pointer, value(self.builder.load(total), pointer, j))
+            total = self.builder.load(total)
+            total = self.as_reals(total, self.builder.add(row, I64(i)), j, pointer) if self.dot else total
+            store(self.builder, pointer, value(total, pointer, j))
+
+    def as_reals(self, total: Any, row: Any, j: int, c: Any) -> Any:
+        """An integer sum, scaled, and added to what earlier calls left at `c`."""
+        builder = self.builder
+        row_scale = builder.load(self.move(self.field("a.row_scales", self.reals), row))
+        column_scales = self.move(self.field("a.column_scales", self.reals), j, self.lanes)
+        scaled = builder.fmul(cast(builder, total, self.vector), broadcast(builder, row_scale, self.vector))
+        earlier = builder.select(self.resumes(), load(builder, c), constant(self.vector, 0))
+        return fma(builder, scaled, load(builder, column_scales), earlier)
 
     def write(self, row: Any) -> None:
+        if self.epilogue != AFFINE or not (self.dot or self.walk == ROW_MASK):
+            self.apply_epilogue(row)
+            return
+        with self.builder.if_else(self.finishes()) as (then, otherwise):
+            with then:
+                self.apply_epilogue(row)
+            with otherwise:
+                self.store_sums(row, lambda total, *_: total)
+
+    def apply_epilogue(self, row: Any) -> None:
         builder = self.builder
         if self.epilogue == AFFINE:
             floor, column = self.scalar("floor"), builder.mul(self.panel, I64(self.lanes))
@@ -294,12 +318,12 @@ class _Tile:
                 down = builder.sub(builder.sub(self.count, I64(1)), down)
             row = builder.add(self.first_row, down)
             for total in self.sums.values():
-                builder.store(constant(self.vector, 0), total)
+                builder.store(constant(self.term, 0), total)
             getattr(self, f"walk_{self.walk}")(row)
         builder.ret_void()
 
 
-def generate(walk: str, epilogue: str) -> Callable[..., None]:
+def generate(walk: str, epilogue: str, dot: Dot | None = None) -> Callable[..., None]:
     """The primitive for one walk and epilogue: a switch over a function for each shape."""
     heights, widest = (TILES.heights, TILES.width) if walk in (ROWS, COLUMNS) else ((1,), TILES.sparse_width)
     function_type = ir.FunctionType(ir.VoidType(), [I8.as_pointer()] * 4 + [I64] * 5)
@@ -319,7 +343,7 @@ def generate(walk: str, epilogue: str) -> Callable[..., None]:
                 )
                 function.linkage = "internal"
                 function.attributes.add("noinline")
-                _Tile(function, real, walk, epilogue, rows, panels).emit()
+                _Tile(function, real, walk, epilogue, dot, rows, panels).emit()
                 case = builder.append_basic_block()
                 switch.add_case(I64(rows * widest + panels), case)
                 builder.position_at_end(case)

@@ -4,8 +4,10 @@ from ..compiler.jit import inline, kernel
 from ..compiler.memory import at, is_set, lanes_of, load, store, zero
 from ..compiler.shuffles import append_nonzero, transpose
 from ..compiler.vector import fma, iota, lowest_bit, sum_lanes, true_lanes, where
-from ..layout import DENSE, FOLDED, LISTED, NO_NORM, RELU, Layer, Matrix, Operand, Worker
-from ..matmul.products import Part, block_end, choose_form, multiply, strip_end
+from ..layout import DENSE, FOLDED, LISTED, NARROW, NARROW_ROWS, NO_NORM, RELU, Layer, Matrix, Operand, Worker
+from ..matmul.cutting import Part, block_end, strip_end
+from ..matmul.narrow import narrow_rows
+from ..matmul.products import choose_form, multiply
 from ..parallel.parts import output_part
 from .activations import activation_backward, activation_forward, has_own_pass
 from .batchnorm import batchnorm_backward, batchnorm_fold, batchnorm_forward
@@ -32,6 +34,11 @@ def is_listed(worker: Worker, layer: Layer) -> bool:
 
 
 @inline
+def is_narrow(worker: Worker, layer: Layer) -> bool:
+    return layer.narrow != 0 and worker.batch.rows >= NARROW_ROWS
+
+
+@inline
 def _list_row(layer: Layer) -> None:
     values, stride, lists = at(layer.output, 0, 0), layer.output.panel_stride, layer.nonzeros
     lanes, last, index, value, count = lanes_of(values), layer.panels - 1, lists.index, lists.value, 0
@@ -49,6 +56,8 @@ def prepare_input(worker: Worker, below: Layer, part: Part) -> int:
     if is_listed(worker, below):
         _list_row(below)
         return LISTED
+    if is_narrow(worker, worker.layers[below.number + 1]):
+        return NARROW
     if not below.has_zeros:
         return DENSE
     whole_panels = below.units // lanes_of(worker.scratch)
@@ -86,13 +95,23 @@ def finish_backward(worker: Worker, layer: Layer, strip: Part) -> None:
             batchnorm_backward(worker, layer, panel)
 
 
+@inline
+def _begin_block(worker: Worker, a: Operand, start: int, end: int) -> int:
+    """Make the next block of the rows `start:end` ready to be multiplied. Returns where it stops."""
+    stop = block_end(start, end)
+    if a.form == NARROW:
+        a.narrowed = worker.narrowed
+        narrow_rows(a.narrowed, a.matrix, a.depth, start, stop)
+    return stop
+
+
 @kernel
 def forward_part(worker: Worker, x: Operand, layer: Layer, part: Part) -> None:
     """z = epilogue(x @ weight), then `finish_forward`."""
     start, end, first, last = part
     prepare_epilogue(layer, first, last)
     while start < end:
-        stop, panel = block_end(start, end), first
+        stop, panel = _begin_block(worker, x, start, end), first
         while panel < last:
             strip = start, stop, panel, strip_end(panel, last, x.form)
             multiply(x, layer.weight, layer.z, layer.epilogue, strip)
@@ -148,11 +167,13 @@ def dense_backward(worker: Worker, below: Layer, layer: Layer) -> None:
         finish_backward(worker, below, part)
         return
     lanes, form = lanes_of(worker.scratch), DENSE
-    if layer.has_zeros and layer.norm == NO_NORM:
+    if is_narrow(worker, layer):
+        form = NARROW
+    elif layer.has_zeros and layer.norm == NO_NORM:
         form = choose_form(layer.grad, (start, end, 0, layer.units // lanes), layer.units, last - first)
     grad, stride = Operand(form, layer.units, layer.grad, layer.nonzeros), (layer.panels * lanes + 1) * lanes
     while start < end:
-        stop, panel = block_end(start, end), first
+        stop, panel = _begin_block(worker, grad, start, end), first
         while panel < last:
             strip = start, stop, panel, strip_end(panel, last, form)
             transposed = Matrix(worker.scratch + -panel * stride, lanes, stride)  # holds just this strip

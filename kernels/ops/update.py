@@ -2,10 +2,13 @@
 
 from ..compiler.jit import inline, kernel
 from ..compiler.memory import at, lanes_of, load, store, zero
-from ..layout import DENSE, LISTED, MASKED, NO_NORM, Axpy, Layer, Matrix, Operand, Rule, Worker
-from ..matmul.products import Part, block_end, choose_form, multiply_transposed, scatter, strip_end
+from ..layout import DENSE, LISTED, MASKED, NARROW, NO_NORM, Axpy, Layer, Matrix, Operand, Rule, Worker
+from ..matmul.cutting import Part, block_end, strip_end
+from ..matmul.narrow import narrow_left_columns, narrow_right_columns
+from ..matmul.products import choose_form, multiply_transposed, scatter
 from ..matmul.tile import SPAN
 from ..parallel.parts import share, weight_part
+from .dense import is_narrow
 from .optimizers import apply, apply_one, is_linear, linear_form
 
 CHUNK = 128  # the inputs whose gradient a deep MASKED product sums at a time
@@ -71,14 +74,22 @@ def update_part(worker: Worker, below: Layer, layer: Layer, rows: int, part: Par
     """Update a part of the weights from below.output.T @ grad, over `rows` rows."""
     top, bottom, first, last = part
     lanes, form, start = lanes_of(worker.scratch), DENSE, 0
-    if below.has_zeros:
+    if is_narrow(worker, layer):
+        form = NARROW
+    elif below.has_zeros:
         sample = 0, worker.batch.rows, top // lanes, bottom // lanes
         form = choose_form(below.output, sample, worker.batch.rows, last - first)
-    x = Operand(form, rows, below.output, below.nonzeros)
+    x = Operand(form, rows, below.output, below.nonzeros, worker.narrowed)
     while start < rows:
         stop, panel = block_end(start, rows), first
+        if form == NARROW:
+            narrow_left_columns(
+                x.narrowed, x.matrix, (start, stop, top // lanes, (bottom + lanes - 1) // lanes)
+            )
         while panel < last:
             end = strip_end(panel, last, form)
+            if form == NARROW:
+                narrow_right_columns(x.narrowed, layer.grad, (start, stop, panel, end))
             _update_strip(worker, x, layer, (start, stop), (top, bottom, panel, end))
             panel = end
         start = stop

@@ -3,7 +3,7 @@ the split never changes a result. These functions take plain numbers, and also r
 """
 
 from ..compiler.jit import inline, kernel
-from ..matmul.products import HEIGHTS, Part
+from ..matmul.cutting import HEIGHTS, Part
 
 TILE_ROWS = HEIGHTS[0]
 

@@ -75,10 +75,22 @@ def check_paths(guard, dtype):
         support.assert_close(*results, support.WHOLE_RUN[dtype], f"{units} units:")
 
 
+def check_narrow(guard):
+    for inputs, units, rows in (96, 97, 33), (545, 113, 383), (130, 520, 641):
+        X, y = map(guard.place, support.problem(rows, inputs))
+        layers = [Dense(units, "tanh", batch_norm=True), Dense(96, "tanh"), Dense(3)]
+        models = support.twins(inputs, layers, "float32", optimizer=support.OPTIMIZERS[2], precision="fast")
+        for model in models:
+            model.partial_fit(X, y, rows)
+        support.assert_close(*(model.state_dict() for model in models), 1e-3)
+
+
 def main(dtype, runs):
     guard = install()
     for guard.at_end in True, False:
         check_paths(guard, dtype)
+        if dtype == "float32":
+            check_narrow(guard)
     support.eager_threads(setattr)
     for seed, guard.at_end in zip(range(runs), itertools.cycle((True, True, False))):
         support.check_random_run(seed, dtype, threads=3 if seed % 7 == 0 else 1, place=guard.place)
