@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .io import files, migration
 from .model import MLP
 from .spec.distortion import Distortion
+from .spec.embeddings import Categorical, Periodic, PiecewiseLinear
 from .spec.layers import Dense, Normal, Uniform
 from .spec.losses import Loss
 from .spec.optimizers import SGD, Adam
@@ -24,6 +25,7 @@ __all__ = [
     "MLP",
     "SGD",
     "Adam",
+    "Categorical",
     "Dense",
     "Distortion",
     "DivergenceError",
@@ -33,6 +35,8 @@ __all__ = [
     "MLPClassifier",
     "MLPRegressor",
     "Normal",
+    "Periodic",
+    "PiecewiseLinear",
     "TabularClassifier",
     "TabularRegressor",
     "Uniform",
@@ -65,6 +69,9 @@ for _class in (
     History,
     Loss,
     Normal,
+    Categorical,
+    Periodic,
+    PiecewiseLinear,
     Uniform,
 ):
     _class.__module__ = __name__

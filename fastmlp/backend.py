@@ -44,8 +44,11 @@ class Backend(ABC):
         self.steps_taken = 0  # by the optimizer; also the position in the dropout stream
 
     @abstractmethod
-    def read(self, slot: int = 0) -> State:
-        """Copies of the parameters and running statistics, or with slot 1 or 2 of that moment."""
+    def read(self, slot: int = 0, names: tuple[str, ...] = ()) -> State:
+        """Copies of the parameters and running statistics, or with slot 1 or 2 of that moment.
+
+        `names` limits them to those.
+        """
 
     @abstractmethod
     def write(self, state: State, slot: int = 0) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .backend import MOMENTS, Backend, Conventions, Totals
-from .data import checks
+from .data import checks, scaling
 from .data.names import Names, aligned, checked_names
 from .data.rows import Array, Data, Rows, State, Steps
 from .spec import options
@@ -199,6 +199,11 @@ class Learner:
         """The mean loss, dropout off, and its gradient for each parameter."""
         with self.changing():
             return self.backend.gradients(data, batch_statistics)
+
+    def learn_scaling(self, measure: Callable[[], scaling.Measured]) -> None:
+        """Under `standardize`, take the means and spreads of the first training rows."""
+        if self.spec.standardize and not self.backend.read(0, ("input.learned",))["input.learned"][0]:
+            self.write(scaling.scaling_state(self.spec, measure()))
 
     def train_pass(self, data: Data, steps: Steps, distortion: Distortion | None = None) -> Iterator[Totals]:
         """Train on the rows in their order, yielding the totals so far now and then."""

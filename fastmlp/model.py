@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from .backend import Backend
-from .data import checks, splits
+from .data import checks, scaling, splits
 from .data.fingerprints import fingerprint
 from .data.names import Names, aligned
 from .data.rows import Array, Data, State, as_dense, compact, row_slices
@@ -18,6 +18,7 @@ from .io import files
 from .learner import Learner, Metric, make_engine
 from .spec import options
 from .spec.distortion import Distortion, check_distortion
+from .spec.embeddings import Embedding
 from .spec.layers import Dense
 from .spec.losses import Loss
 from .spec.memory import require_memory
@@ -49,11 +50,13 @@ class Model(ABC):
         rescale: tuple[float, float] = (1.0, 0.0),
         *,
         precision: str = "full",
+        embeddings: Sequence[Embedding] = (),
+        standardize: bool = False,
     ) -> None:
         loss = loss if isinstance(loss, Loss) else Loss(loss)
         optimizer = Adam() if optimizer is None else optimizer
         seed = secrets.randbits(63) if seed is None else seed
-        spec = Spec(inputs, layers, loss, optimizer, dtype, seed, rescale, precision=precision)  # type: ignore[arg-type]
+        spec = Spec(inputs, layers, loss, optimizer, dtype, seed, rescale, embeddings, standardize, precision)  # type: ignore[arg-type]
         self._learner = Learner(spec, self._make_backend)
         self._learner.threads = threads
         self._learner.initialise()
@@ -83,6 +86,14 @@ class Model(ABC):
     @property
     def rescale(self) -> tuple[float, float]:
         return self._learner.spec.rescale
+
+    @property
+    def embeddings(self) -> tuple[Embedding, ...]:
+        return self._learner.spec.embeddings
+
+    @property
+    def standardize(self) -> bool:
+        return self._learner.spec.standardize
 
     @property
     def optimizer(self) -> Optimizer:
@@ -183,7 +194,11 @@ class Model(ABC):
         """Exactly one pass, which leaves BatchNorm with its running averages."""
         learner, course = self._learner, passes.Course(1, batch_size, shuffle)
         data = learner.checked(X, y, sample_weight, class_weight)
-        feed = Feed(len(data), partial(learner.train_epoch, data, course), data=data)
+        train, measure = (
+            partial(learner.train_epoch, data, course),
+            partial(scaling.measure, learner.spec, data),
+        )
+        feed = Feed(len(data), train, measure, data=data)
         return Run(learner, 1).execute(self, feed, learner.names.after(X, y), progress=False)
 
     # Use
@@ -252,7 +267,7 @@ class Model(ABC):
     # State
 
     def state_dict(self) -> State:
-        """Copies of the parameters and BatchNorm statistics."""
+        """Copies of the parameters, BatchNorm's statistics and any learned scaling."""
         return self._learner.read()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -281,17 +296,7 @@ class Model(ABC):
         return as_model(copy.deepcopy(self._learner), type(self))
 
     def __repr__(self) -> str:
-        spec = self._learner.spec
-        lines = [f"MLP: {spec.inputs:,} inputs, {spec.parameter_count:,} parameters, {spec.dtype}"]
-        for i, layer in enumerate(spec.layers):
-            parts = (
-                "BatchNorm" * layer.batch_norm,
-                layer.activation,
-                f"dropout {layer.dropout:g}" * (layer.dropout > 0),
-            )
-            text = ", ".join([f"Dense {spec.widths[i]} -> {layer.units}", *filter(None, parts)])
-            lines.append(f"  {i}  {text:<52}{(spec.widths[i] + 1 + layer.batch_norm) * layer.units:>12,}")
-        return "\n".join([*lines, f"  loss {spec.loss.name}; {spec.optimizer}"])
+        return self._learner.spec.summary()
 
     # Until their callers have moved to `learner_of`.
 
@@ -352,4 +357,4 @@ def _feed(run: Run, course: passes.Course, data: Data, names: Names) -> Feed:
     train = partial(learner.train_epoch, data, course)
     calibrate = partial(learner.calibrate, data, course.distortion)
     validate = None if held is None else partial(learner.figures, held, run.metrics)
-    return Feed(len(data), train, calibrate, validate, data, prints)
+    return Feed(len(data), train, partial(scaling.measure, spec, data), calibrate, validate, data, prints)

@@ -380,8 +380,9 @@ class Reference(Backend):
             np.isfinite(array).all() for slot in (self.state, *self.moments) for array in slot.values()
         )
 
-    def read(self, slot: int = 0) -> State:
-        return {name: array.copy() for name, array in (self.state, *self.moments)[slot].items()}
+    def read(self, slot: int = 0, names: tuple[str, ...] = ()) -> State:
+        arrays = (self.state, *self.moments)[slot]
+        return {name: arrays[name].copy() for name in names or arrays}
 
     def write(self, state: State, slot: int = 0) -> None:
         for name, array in state.items():

@@ -26,8 +26,8 @@ Bytes = Annotated[Any, "uint8"]
 Atomic = Annotated[Any, "int64", 1]
 Counter = Annotated[Any, "int64", 16]
 
-ACTIVATIONS = (None, "relu", "sigmoid", "tanh", "leaky_relu", "silu")
-IDENTITY, RELU, SIGMOID, TANH, LEAKY_RELU, SILU = range(6)
+ACTIVATIONS = (None, "relu", "sigmoid", "tanh", "leaky_relu", "silu", "gelu")
+IDENTITY, RELU, SIGMOID, TANH, LEAKY_RELU, SILU, GELU = range(7)
 
 LOSSES = (
     "cross_entropy",
@@ -51,6 +51,7 @@ UINT8, FLOAT32, FLOAT64, CSR = range(4)  # kinds of source
 # BatchNorm: none, folded into the product, or a pass of its own on the running or the batch's statistics.
 NO_NORM, FOLDED, RUNNING, BATCH = range(4)
 DENSE, MASKED, LISTED, NARROW = range(4)  # the forms of an operand; see `matmul.products`
+TABLE, PIECEWISE, PERIODIC = range(3)  # kinds of embedding
 
 
 class Record(ctypes.Structure):
@@ -200,12 +201,17 @@ class Layer(Record):
     units: int
     panels: int
     activation: int
+    negative_slope: float
     norm: int
+    layer_norm: bool
     dropout: float  # 0 outside training
     narrow: bool  # its products may be
+    skip: int  # the output gains that of the layer so many below; 0: of none
+    last_skip: int  # the number of the highest layer that adds this one's output
     weight: Matrix  # inputs x units
-    bias: Reals  # beta, under BatchNorm
-    gamma: Reals
+    bias: Reals  # null under BatchNorm
+    gamma: Reals  # null without a norm
+    beta: Reals
     running_mean: Reals
     running_var: Reals
     epilogue: Affine  # of its product
@@ -213,7 +219,8 @@ class Layer(Record):
     output: Matrix
     slope: Matrix  # d output / d pre-activation, unless the output tells it
     grad: Matrix
-    mean: Reals  # that normalised the batch
+    skip_grad: Matrix  # the part of `grad` that comes down skips; null: none does
+    mean: Reals  # that normalised each column or, under LayerNorm, each row
     inv_std: Reals
     has_zeros: bool  # the output may have enough of them to skip
     nonzeros: Lists  # of the output, if it is one row or CSR
@@ -242,6 +249,8 @@ class Loss(Record):
     smoothing: float
     cap: float  # the largest cross-entropy that one term may report
     parameter: Reals  # Huber's delta or the quantile, for each output
+    mean: Reals  # like the next, of each target; null: they are not standardised
+    spread: Reals
     labels: Indices  # for each row of the source, like the next two
     targets: Reals
     weights: Reals  # null: all one
@@ -309,7 +318,44 @@ class Backlog(Record):
 
 
 @record
+class Embedding(Record):
+    """See `input.embeddings`. Its arrays lie one after another, each flat and on whole lines."""
+
+    kind: int
+    column: int
+    count: int  # of levels, bins or waves
+    units: int
+    first: int  # its first column of layer 0
+    weight: Reals
+    frequency: Reals
+    phase: Reals
+    weight_lines: int
+    wave_lines: int  # of `frequency`, and of `phase`
+    edges: Reals  # then a vector of infinities
+
+
+@record
+class Encoder(Record):
+    """See `input.encoder`."""
+
+    columns: int  # of the source; 0: its rows are layer 0 as they are
+    mean: Reals
+    spread: Reals
+    plain: Ints  # the columns that are not codes
+    plain_count: int
+    embeddings: Annotated[Any, Embedding]
+    count: int
+    places: Ints
+    raw: Matrix  # rows x columns, like the next two
+    scaled: Matrix
+    grad: Matrix  # of `raw`; null unless that is the job
+    sums: Reals  # a thread's scratch, like the next
+    gradient: Reals
+
+
+@record
 class Input(Record):
+    encoder: Encoder
     background: Background
     halves: Halves
     backlog: Backlog

@@ -4,9 +4,9 @@ from typing import Any
 
 from .compiler.jit import address_of, kernel
 from .compiler.maths import exp, sigmoid
-from .compiler.memory import address, at, data_of, lanes_of, load, store_first
+from .compiler.memory import address, at, data_of, is_set, lanes_of, load, store_first
 from .compiler.system import atomic_add
-from .compiler.vector import Pointer
+from .compiler.vector import Pointer, fma
 from .layout import ARGMAX, LOGISTIC, NO_LINK, SOFTMAX, Layer, Request, Worker
 from .ops.softmax import exponentiate, find_tops
 from .parallel.pool import work_together
@@ -24,7 +24,8 @@ def _write(worker: Worker, layer: Layer, link: int, output: Pointer, stride: int
     if link == SOFTMAX:
         find_tops(layer, 0, rows, tally.loss, tally.hit)
         exponentiate(layer, 0, rows, tally.loss, layer.output, tally.total)
-    totals = tally.total
+    totals, loss = tally.total, worker.job.loss
+    unscale = is_set(loss.spread) and layer.number == worker.depth
     for panel in range(layer.panels):
         values, left = at(layer.output, 0, panel), layer.units - panel * lanes
         for row in range(rows):
@@ -33,6 +34,8 @@ def _write(worker: Worker, layer: Layer, link: int, output: Pointer, stride: int
                 z *= 1.0 / totals[row]
             elif link != NO_LINK:
                 z = sigmoid(z) if link == LOGISTIC else exp(z)
+            elif unscale:
+                z = fma(z, load(loss.spread + panel * lanes), load(loss.mean + panel * lanes))
             store_first(output + (row * stride + panel * lanes), z, left)
 
 

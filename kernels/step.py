@@ -2,9 +2,11 @@
 
 from .compiler.jit import inline, kernel
 from .compiler.vector import Pointer
-from .input.layer import input_forward, input_update
-from .layout import IDENTITY, INPUT_GRADIENT, NO_NORM, SCORE, Worker
+from .input.layer import input_backward, input_forward
+from .layout import INPUT_GRADIENT, NO_NORM, RELU, SCORE, Worker
+from .ops.activations import has_own_pass
 from .ops.dense import dense_backward, dense_forward, finish_backward, is_listed, my_part
+from .ops.layernorm import layernorm_backward_rows, layernorm_forward
 from .ops.losses import add_totals, loss_rows
 from .ops.update import dense_update
 from .parallel.parts import TILE_ROWS, share_rows
@@ -15,10 +17,13 @@ from .parallel.team import meet
 def forward(worker: Worker, depth: int) -> bool:
     """The first `depth` layers. Returns False if this thread met input that is not finite."""
     layers, finite = worker.layers, input_forward(worker)
-    meet(worker)
-    for index in range(2, depth + 1):
-        dense_forward(worker, layers[index - 1], layers[index])
+    for index in range(1, depth + 1):
+        if index > 1:
+            dense_forward(worker, layers[index - 1], layers[index])
         meet(worker)
+        if layers[index].layer_norm:
+            layernorm_forward(worker, layers[index])
+            meet(worker)
     return finite
 
 
@@ -35,20 +40,20 @@ def _loss(worker: Worker, totals: Pointer, totals_scale: float) -> None:
 @inline
 def _backward(worker: Worker) -> None:
     layers, top = worker.layers, worker.layers[worker.depth]
-    to_input = worker.job.mode == INPUT_GRADIENT  # which changes no parameter
-    if top.norm != NO_NORM or top.activation != IDENTITY or top.dropout > 0:
+    if top.norm != NO_NORM or top.layer_norm or top.activation == RELU or has_own_pass(top):
         finish_backward(worker, top, my_part(worker, top))
         meet(worker)
-    for index in range(worker.depth, 1, -1):
+    for index in range(worker.depth, 0, -1):
         below, layer = layers[index - 1], layers[index]
-        dense_backward(worker, below, layer)
-        meet(worker)  # the weights have been read; now they may change
-        if not to_input:
-            dense_update(worker, below, layer, is_listed(worker, below))
-    if to_input:
-        dense_backward(worker, layers[0], layers[1])
-    else:
-        input_update(worker)
+        if layer.layer_norm:
+            layernorm_backward_rows(worker, layer)
+            meet(worker)
+        if index > 1:
+            dense_backward(worker, below, layer)
+            meet(worker)  # the weights have been read; now they may change
+            if worker.job.mode != INPUT_GRADIENT:
+                dense_update(worker, below, layer, is_listed(worker, below))
+    input_backward(worker)
 
 
 @kernel

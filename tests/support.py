@@ -15,7 +15,7 @@ from fastmlp import MLP, SGD, Adam, Dense, Loss, reference
 ROOT = Path(__file__).resolve().parents[1]
 DTYPES = ("float32", "float64")
 GENERIC_CPU = {"NUMBA_CPU_NAME": "generic", "FASTMLP_TILES": ""}
-ACTIVATIONS = (None, "relu", "sigmoid", "tanh", "leaky_relu", "silu")
+ACTIVATIONS = (None, "relu", "sigmoid", "tanh", "leaky_relu", "silu", "gelu")
 SMOOTH = (None, "sigmoid", "tanh", "silu")
 LOSSES = (
     Loss("cross_entropy"),
@@ -155,7 +155,7 @@ def random_run(seed, cls, dtype, *, smooth=False, wide=False, threads=1, place=l
     layers = [
         Dense(
             pick(rng, WIDE_UNITS if wide and depth else UNITS[: 14 if depth else 9]),
-            pick(rng, SMOOTH if smooth else ACTIVATIONS + ("relu",) * 4 * wide),
+            pick(rng, SMOOTH if smooth else ACTIVATIONS[:6] + ("relu",) * 4 * wide),
             batch_norm=bool(batch_norm and rng.random() < 0.7),
             dropout=pick(rng, (0, 0.25, 0.75) if wide and depth else (0, 0, 0.25)),
         )

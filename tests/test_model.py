@@ -16,7 +16,7 @@ X, y = problem()
     [
         (lambda: Dense(0), "units must be at least 1"),
         (lambda: Dense(2.5), "units must be a whole number"),
-        (lambda: Dense(2, "gelu"), "activation must be one of"),
+        (lambda: Dense(2, "elu"), "activation must be one of"),
         (lambda: Dense(2, dropout=1), r"dropout must be in \[0, 1\)"),
         (lambda: Dense(2, batch_norm="yes"), "True or False"),
         (lambda: Dense(2, init="zeros"), "init must be one of"),

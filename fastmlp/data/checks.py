@@ -268,4 +268,6 @@ def state(given: Any, shapes: Mapping[str, tuple[int, ...]], dtype: str) -> Stat
         arrays[name] = finite(name, array, dtype)
         if name.endswith(("running_var", "moment2")):
             _refuse_outside(name, array, array >= 0, "a variance of at least 0")
+        if name.endswith("spread"):
+            _refuse_outside(name, array, abs(array) >= np.finfo(dtype).tiny, "a spread other than 0")
     return arrays

@@ -1,7 +1,7 @@
 """What `standardize=True` learns: each column's mean and spread, from sums that can be merged."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,9 @@ class Moments(NamedTuple):
         return Moments(weight, self.mean + gap * share, squares, self.rounded | other.rounded)
 
 
+Measured: TypeAlias = dict[str, Moments]  # of the "input" and, if it is scaled, the "target"
+
+
 def _moments(values: Array, weights: Array, dtype: str) -> Moments:
     values, weights = values.astype(float), np.broadcast_to(weights, values.shape)
     weight = weights.sum(axis=0, dtype=float)
@@ -36,8 +39,8 @@ def _moments(values: Array, weights: Array, dtype: str) -> Moments:
     return Moments(weight, mean, np.einsum("ij,ij,ij->j", weights, values, values), rounded)
 
 
-def measure(spec: Spec, data: Data) -> dict[str, Moments]:
-    """The moments of the "input" and, if it is scaled, the "target". Rows count by their weights."""
+def measure(spec: Spec, data: Data) -> Measured:
+    """Rows count by their weights."""
     pieces = []
     for rows in row_slices(len(data), 16 * spec.inputs):
         index = data.index(rows)
@@ -49,11 +52,11 @@ def measure(spec: Spec, data: Data) -> dict[str, Moments]:
     return merge(pieces)
 
 
-def merge(pieces: list[dict[str, Moments]]) -> dict[str, Moments]:
+def merge(pieces: list[Measured]) -> Measured:
     return {role: functools.reduce(Moments.plus, (piece[role] for piece in pieces)) for role in pieces[0]}
 
 
-def scaling_state(spec: Spec, measured: dict[str, Moments]) -> State:
+def scaling_state(spec: Spec, measured: Measured) -> State:
     """The state's arrays for these moments. A constant column is only centred, and codes stay as they are."""
     state = {"input.learned": np.ones(1)}
     for role, (weight, mean, squares, rounded) in measured.items():

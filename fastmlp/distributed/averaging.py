@@ -105,6 +105,8 @@ def average(names: tuple[str, ...], start: Update, *updates: Update, first: bool
     totals = totals if first else so_far.plus(totals)
     if not mean:
         return header, before, totals
+    # The learned scaling is the same everywhere, and a mean would round it.
+    mean |= {name: array for name, array in before.items() if name.startswith(("input.", "target."))}
     if len(updates) > 1:
         with np.errstate(over="ignore", invalid="ignore"):
             mean |= {f"velocity/{name}": mean[name] - before[name] for name in names}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Totals
+from ..data import scaling
 from ..data.fingerprints import fingerprint
 from ..data.names import Names
 from ..data.rows import State
@@ -124,6 +125,9 @@ class Coordinator:
         ]
         return list(self.replicas.client.gather(futures))
 
+    def measure(self) -> scaling.Measured:
+        return scaling.merge(self._on_each(tasks.measure, self.portions))
+
     def calibrate(self) -> None:
         samples = [own[:1] for own in self.portions]
         parts = self._on_each(partial(tasks.statistics, self.assignment), samples)
@@ -165,7 +169,9 @@ def _feed(client: Any, run: Run, course: Course, rows: blocks.Blocks, names: Nam
     coordinator = Coordinator(learner, assignment, replicas, dealt, hurry=run.callback is None)
     if held is not None:
         validate = partial(coordinator.validate, portions.deal(replicas, held, spec), run.metrics)
-    return Feed(rows.rows, coordinator.train, coordinator.calibrate, validate, None, prints)
+    return Feed(
+        rows.rows, coordinator.train, coordinator.measure, coordinator.calibrate, validate, None, prints
+    )
 
 
 def fit(

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..backend import Totals
+from ..data import scaling
 from ..data.rows import Array, State
 from ..learner import MAX_THREADS, Learner, MakeBackend
 from ..optional import require
+from ..spec.network import from_json
 from ..training import passes
 from ..training.calibration import statistics_of
 from ..training.loop import has_diverged
@@ -89,6 +91,11 @@ def blew_up(assignment: Assignment, loss: float, first_loss: float | None, start
     learner = assignment.learner(*start[:2])
     data = as_data(part, learner.spec)
     return bool(data.total_weight) and has_diverged(learner, data, loss, first_loss)
+
+
+def measure(state: Update, part: Part) -> scaling.Measured:
+    spec = from_json(state[0]["spec"])
+    return scaling.measure(spec, as_data(part, spec))
 
 
 def statistics(assignment: Assignment, state: Update, part: Part) -> State:

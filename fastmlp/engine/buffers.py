@@ -43,6 +43,11 @@ class Arena:
         self.keep(array := allocate(count, dtype or self.dtype))
         return array
 
+    def copy(self, values: Array, dtype: Any = None) -> int:
+        array = self.array(len(values), dtype)
+        array[:] = values
+        return address(array)
+
     def records(self, kind: Any, records: list[Any]) -> int:
         self.keep(array := (kind * len(records))(*records))
         return ctypes.addressof(array)

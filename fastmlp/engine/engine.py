@@ -64,12 +64,12 @@ class Engine(Backend):
         self._version[0] = -1
         views = {name: self._parameters.view(self._parameters.slots[0], name) for name in self.spec.shapes}
         return {
-            name: view.reshape(len(view), -1)[:, : self.spec.shapes[name][1]] if view.ndim > 1 else view
+            name: view.reshape(len(view), -1)[:, : self.spec.shapes[name][1]] if view.ndim > 2 else view
             for name, view in views.items()
         }
 
-    def read(self, slot: int = 0) -> State:
-        names = self.spec.parameter_names if slot else tuple(self.spec.shapes)
+    def read(self, slot: int = 0, names: tuple[str, ...] = ()) -> State:
+        names = names or (self.spec.parameter_names if slot else tuple(self.spec.shapes))
         return self._parameters.read(self._parameters.slots[slot], names)
 
     def write(self, state: State, slot: int = 0) -> None:

@@ -21,8 +21,10 @@ class _Server:
     """The record and the buffers of one call."""
 
     def __init__(self, parameters: Parameters, version: Array, block_rows: int, csr: bool) -> None:
-        spec, skipping = parameters.spec, {path: path in PATHS for path in ("masks", "lists")}
-        self.space = Workspace(parameters, Needs(layout.PREDICT, layout.FOLDED, block_rows, csr, **skipping))
+        spec, masks, lists = parameters.spec, "masks" in PATHS, "lists" in PATHS
+        self.space = Workspace(
+            parameters, Needs(layout.PREDICT, layout.FOLDED, block_rows, csr, masks=masks, lists=lists)
+        )
         self.request = layout.Request(
             layout.Job(mode=layout.PREDICT, team=POOL.team()), block_rows=block_rows
         )
@@ -87,7 +89,7 @@ class Serving:
 
     def _in_pieces(self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None) -> bool:
         rows, dtype = len(output), self.dtype
-        direct = Data(X, dense=self.parameters.spec.rescale != (1, 0)).direct
+        direct = Data(X, dense=self.parameters.spec.dense_input).direct
         size = max(int(threads.LONG / self.row_seconds), 4 * self.block_rows) * (64 if is_csr(X) else 1)
         slices = (
             [slice(start, start + size) for start in range(0, rows, size)] if direct else row_slices(*X.shape)

@@ -21,7 +21,7 @@ SPARSE_SHARE = 0.6  # with more non-zeros than this, skipping the zeros does not
 
 def can_skip(spec: Spec) -> bool:
     """Whether the first layer is large enough to repay looking for a background to take out."""
-    return spec.inputs >= 64 and spec.widths[1] >= 3 * buffers.lanes_of(spec.dtype)
+    return not spec.whole_input and spec.inputs >= 64 and spec.widths[1] >= 3 * buffers.lanes_of(spec.dtype)
 
 
 class Background(NamedTuple):

@@ -49,7 +49,7 @@ def find_background(parameters: Parameters, data: Data, steps: Steps, mode: int)
 
 def _split_batch(parameters: Parameters, rows: int, backward: bool) -> tuple[int, int]:
     """The number of shards (0: none) and the rows of a block."""
-    lines = parameters.lines
+    lines = parameters.size // parameters.lanes if backward else parameters.lines
     if not backward:
         return MOST_SHARDS if rows > 128 else 1, min(rows, 64 if lines < 16_000 else 192)
     # A shard pays for a gradient of its own, so it needs more rows the deeper the products are.
@@ -80,7 +80,8 @@ def choose(
     shards, block = (0, rows) if whole else _split_batch(parameters, steps.batch_size, backward)
     block = block if shards else rows
 
-    tapers = 0 not in narrow and inputs >= max(2 * units, HALVES_PANELS) and "halves" in PATHS
+    divisible = 0 not in narrow and not parameters.spec.whole_input
+    tapers = divisible and inputs >= max(2 * units, HALVES_PANELS) and "halves" in PATHS
     halves = background or (tapers and steps.batch_size >= HALVES_ROWS and not shards and not to_input)
     defers = csr and moves_all and not shards
     longest = MOST_WINDOW if "deferred" in PATHS else 1

@@ -1,6 +1,7 @@
 """The buffers of a batch and the scratch of a thread, sized once."""
 
 import ctypes
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,15 @@ from ..data.rows import Array
 from ..kernels import layout
 from ..kernels.compiler.target import TILES
 from ..kernels.entries import plug_in
+from ..kernels.input.encoder import encode, encode_backward
 from ..kernels.matmul import narrow
 from ..kernels.matmul.cutting import MOST_ROWS, block_end
-from ..kernels.ops.activations import floor_of
+from ..kernels.ops.activations import floor_of, has_own_pass
+from ..kernels.ops.layernorm import layernorm_backward_columns, layernorm_backward_rows, layernorm_forward
 from ..kernels.ops.update import CHUNK, SKEW
 from ..spec.network import require_memory
 from .buffers import Arena, address, ceil_div
+from .encoding import describe_encoder, equip_encoder
 from .parameters import Parameters
 
 
@@ -50,6 +54,27 @@ class Workspace(Arena):
         self.ones, self.zeros = self.new(widest, fill=1), self.new(widest)
         self.bare = layout.Affine(self.ones, self.zeros, floor_of(layout.IDENTITY))
         self.input_gradient: Array | None = None
+        self._plug_in()
+
+    def _plug_in(self) -> None:
+        """Load the kernels that only some networks use."""
+        spec, backward = self.parameters.spec, self.needs.backward
+        layer_norm = any(layer.layer_norm for layer in spec.layers)
+        wanted: dict[Callable[..., None], bool] = {
+            encode: spec.encodes,
+            encode_backward: spec.encodes and self._reaches_input,
+            layernorm_forward: layer_norm,
+            layernorm_backward_columns: layer_norm and backward,
+            layernorm_backward_rows: layer_norm and backward,
+        }
+        for function in filter(wanted.get, wanted):
+            plug_in(function, spec.dtype)
+
+    @property
+    def _reaches_input(self) -> bool:
+        """Whether the gradient goes back as far as layer 0."""
+        embeds = self.needs.backward and bool(self.parameters.spec.embeddings)
+        return embeds or self.needs.mode == layout.INPUT_GRADIENT
 
     def _matrix(self, panels: int, lines: int = 0) -> layout.Matrix:
         stride = (lines or self.lines) * self.lanes
@@ -62,11 +87,27 @@ class Workspace(Arena):
     def _input(self) -> layout.Layer:
         inputs = layout.Layer(units=self.parameters.spec.widths[0], panels=self.parameters.panels[0])
         inputs.has_zeros = self.needs.masks
-        if self.needs.mode == layout.INPUT_GRADIENT:
-            values = self.array(inputs.panels * self.lines * self.lanes)
-            inputs.grad = layout.Matrix(address(values), self.lanes, self.lines * self.lanes)
-            self.input_gradient = values.reshape(-1, self.lines, self.lanes).transpose(1, 0, 2)
+        encodes = self.parameters.spec.encodes
+        if encodes:
+            inputs.output = self._matrix(inputs.panels)
+        if self._reaches_input:
+            inputs.grad = self._matrix(inputs.panels) if encodes else self._result(inputs.panels)
         return inputs
+
+    def _result(self, panels: int) -> layout.Matrix:
+        """The matrix that Python reads as `input_gradient`."""
+        values = self.array(panels * self.lines * self.lanes)
+        self.input_gradient = values.reshape(-1, self.lines, self.lanes).transpose(1, 0, 2)
+        return layout.Matrix(address(values), self.lanes, self.lines * self.lanes)
+
+    def _encoder(self, inputs: layout.Layer) -> layout.Encoder:
+        encoder = describe_encoder(self, self.parameters, self.lines)
+        panels = ceil_div(encoder.columns, self.lanes)
+        encoder.raw = self._matrix(panels)
+        encoder.scaled = inputs.output if encoder.plain_count == encoder.columns else self._matrix(panels)
+        if self.needs.mode == layout.INPUT_GRADIENT:
+            encoder.grad = self._result(panels)
+        return encoder
 
     def _layer(self, number: int) -> layout.Layer:
         needs, spec, panels = self.needs, self.parameters.spec, self.panels[number]
@@ -77,30 +118,45 @@ class Workspace(Arena):
         self.parameters.describe(number - 1, layer)
         layer.norm = needs.norm if dense.batch_norm else layout.NO_NORM
         layer.dropout = dense.dropout if needs.mode == layout.TRAIN else 0
-        layer.has_zeros = needs.masks and (layer.activation == layout.RELU or layer.dropout > 0)
+        layer.has_zeros = (
+            needs.masks and not layer.skip and (layer.activation == layout.RELU or layer.dropout > 0)
+        )
         layer.epilogue = self.bare
         if layer.norm <= layout.FOLDED:
-            layer.epilogue = layout.Affine(self.ones, layer.bias, floor_of(layer.activation))
+            floor = floor_of(layout.IDENTITY if dense.layer_norm else layer.activation)
+            layer.epilogue = layout.Affine(self.ones, layer.bias, floor)
         layer.z = layer.output = layer.slope = self._matrix(panels)
-        layer.mean, layer.inv_std = self.new(panels * self.lanes), self.new(panels * self.lanes)
+        statistics = self.lines if dense.layer_norm else panels * self.lanes
+        layer.mean, layer.inv_std = self.new(statistics), self.new(statistics)
         # The loss writes its gradient even when nothing goes backward.
         if needs.backward or (needs.mode == layout.SCORE and number == len(spec.layers)):
             layer.grad = self._matrix(panels)
-        if needs.backward and dense.batch_norm:
+        if needs.backward and (dense.batch_norm or dense.layer_norm):
             layer.z = self._matrix(panels)
-        if needs.backward and (layer.dropout or layer.activation > layout.RELU):
+        if needs.backward and has_own_pass(layer):
             layer.slope = self._matrix(panels)
         several_blocks = block_end(0, needs.rows + 1) <= needs.rows
         if needs.mode >= layout.GRADIENT and several_blocks and self.panels[number - 1]:
             layer.weight_grad = self._matrix(panels, self.panels[number - 1] * self.lanes + SKEW)
         return layer
 
+    def _link_skips(self, layers: list[layout.Layer]) -> None:
+        for layer in layers:
+            if layer.skip:
+                layers[layer.number - layer.skip].last_skip = layer.number
+        for layer in layers:
+            if layer.last_skip and layer.grad.data:
+                layer.skip_grad = self._matrix(layer.panels)
+
     def shared(self) -> layout.Worker:
         """A worker with only the buffers of a batch, which `worker` can give to any number of threads."""
         layers = [self._input(), *map(self._layer, range(1, len(self.panels)))]
+        self._link_skips(layers)
         common = layout.Worker(
             layers=self.records(layout.Layer, layers), depth=len(layers) - 1, bare=self.bare
         )
+        if self.parameters.spec.encodes:
+            common.input.encoder = self._encoder(layers[0])
         common.tally = layout.Tally(
             *(self.new(self.lines, fill=1) for _ in range(4)), self.new(self.lines, np.int32)
         )
@@ -114,7 +170,8 @@ class Workspace(Arena):
         """The shared layers, with a thread's own staged input, lists and folded BatchNorm."""
         layers = (layout.Layer * len(self.panels)).from_address(shared)
         self.keep(layers := type(layers).from_buffer_copy(layers))
-        layers[0].output = self._matrix(self.panels[0])
+        if not self.parameters.spec.encodes:
+            layers[0].output = self._matrix(self.panels[0])
         for layer in layers:
             width = layer.panels * self.lanes
             if layer.number == 0 and self.needs.csr:
@@ -127,6 +184,8 @@ class Workspace(Arena):
 
     def _equip_input(self, first: layout.Input) -> None:
         needs, inputs = self.needs, self.parameters.spec.inputs
+        if self.parameters.spec.encodes:
+            equip_encoder(self, first.encoder, needs.backward)
         first.background.levels = self.new(self.lines, fill=1)
         first.background.product = self.new(self.panels[1] * self.lanes)
         if needs.halves:
@@ -152,6 +211,7 @@ class Workspace(Arena):
     def worker(self, job: layout.Job, rank: int, shared: layout.Worker) -> layout.Worker:
         worker = layout.Worker.from_buffer_copy(shared)
         worker.job, worker.member = ctypes.addressof(job), layout.Member(ctypes.addressof(job.team), rank)
+        job.loss.mean, job.loss.spread = map(self.parameters.start, ("target.mean", "target.spread"))
         worker.layers, worker.batch.sharers = self._own_layers(shared.layers), 1
         self._equip_input(worker.input)
         if self.needs.narrow:

@@ -7,7 +7,7 @@ import numpy as np
 
 import fastmlp
 
-from ..model import Model
+from ..model import Model, learner_of
 from ..spec.losses import Loss
 from ..spec.network import Spec
 from .network import Network, Step
@@ -113,7 +113,7 @@ def _rescaling(spec: Spec) -> list[Step]:
 
 
 def _read(model: Model) -> Network:
-    spec = model.backend.spec
+    spec = learner_of(model).spec
     state = {name: array.astype(np.float64) for name, array in model.state_dict().items()}
     network = Network(spec, state, _rescaling(spec))
     if spec.standardize:

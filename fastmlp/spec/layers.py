@@ -78,6 +78,17 @@ class Dense:
             return "gamma", "beta", "running_mean", "running_var"
         return ("bias", "gamma", "beta") if self.layer_norm else ("bias",)
 
+    def describe(self) -> list[str]:
+        """What follows the matmul."""
+        leak = f" {self.negative_slope:g}" * (self.negative_slope != LEAK)
+        parts = (
+            "BatchNorm" * self.batch_norm + "LayerNorm" * self.layer_norm,
+            (self.activation or "") + leak,
+            f"dropout {self.dropout:g}" * (self.dropout > 0),
+            f"skip {self.skip}" * (self.skip > 0),
+        )
+        return list(filter(None, parts))
+
     def shapes(self, inputs: int) -> dict[str, tuple[int, ...]]:
         return {"weight": (inputs, self.units), **dict.fromkeys(self.vectors, (self.units,))}
 

@@ -1,5 +1,6 @@
 """Everything that defines a model, apart from its state; and that definition as JSON."""
 
+import collections
 import dataclasses
 import itertools
 import math
@@ -109,10 +110,14 @@ class Spec:
         return bool(self.standardize or self.embeddings)
 
     @cached_property
+    def whole_input(self) -> bool:
+        """Whether the input is used for more than the first layer's product, so that all of it is needed."""
+        return self.encodes or any(layer.skip == i + 1 for i, layer in enumerate(self.layers))
+
+    @cached_property
     def dense_input(self) -> bool:
         """Whether sparse rows must be made dense, because their zeros count."""
-        skips_input = any(layer.skip == i + 1 for i, layer in enumerate(self.layers))
-        return self.rescale != (1, 0) or self.encodes or skips_input
+        return self.rescale != (1, 0) or self.whole_input
 
     @cached_property
     def scales_targets(self) -> bool:
@@ -160,6 +165,21 @@ class Spec:
     @cached_property
     def parameter_count(self) -> int:
         return sum(math.prod(self.shapes[name]) for name in self.parameter_names)
+
+    def summary(self) -> str:
+        """A line for each layer, with the number of its parameters."""
+        counts = collections.Counter[str]()
+        for name in self.parameter_names:
+            counts[name.partition(".")[0] if name[0].isdigit() else "-"] += math.prod(self.shapes[name])
+        steps = ["standardized"] * self.standardize + [f"embeddings to {self.widths[0]}"] * bool(
+            self.embeddings
+        )
+        texts = {"-": ["Input", *steps]} if steps else {}
+        for i, layer in enumerate(self.layers):
+            texts[str(i)] = [f"Dense {self.widths[i]} -> {layer.units}", *layer.describe()]
+        lines = [f"  {part}  {', '.join(text):<52}{counts[part]:>12,}" for part, text in texts.items()]
+        title = f"MLP: {self.inputs:,} inputs, {self.parameter_count:,} parameters, {self.dtype}"
+        return "\n".join([title, *lines, f"  loss {self.loss.name}; {self.optimizer}"])
 
 
 def part_of(state: dict[str, NDArray[Any]], part: object) -> dict[str, NDArray[Any]]:

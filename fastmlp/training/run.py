@@ -12,6 +12,7 @@ import numpy as np
 from ..backend import Totals
 from ..data.names import Names
 from ..data.rows import Data
+from ..data.scaling import Measured
 from ..io import files
 from ..learner import Learner, Metric
 from ..spec import options
@@ -29,6 +30,7 @@ class Feed:
 
     rows: int  # in an epoch
     train: Callable[[int], Iterator[Totals]]  # runs the epoch of that index
+    measure: Callable[[], Measured]  # gives the moments of the columns
     calibrate: Callable[[], None] | None = None  # brings BatchNorm's statistics up to date
     validate: Callable[[], dict[str, float]] | None = None
     data: Data | None = None  # rows on which to judge whether a huge loss is a blow-up
@@ -89,6 +91,7 @@ class Run(Loop):
         self.model, self.feed = model, feed
         with self.learner.changing():
             stop = self.saved is not None and self._resume(self.saved)
+            self.learner.learn_scaling(feed.measure)
             self.learner.names, first = names, len(self.history.get("loss", ()))
             total, done = self.epochs * feed.rows, first * feed.rows
             self.bar = progress_bar(progress, total=total, initial=done, unit="row", unit_scale=True)

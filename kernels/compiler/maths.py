@@ -2,6 +2,7 @@
 
 import math
 
+from ..normal import BEND, REACH, STRETCH, tail_series
 from .jit import inline
 from .vector import (
     Vector,
@@ -15,6 +16,7 @@ from .vector import (
     polynomial,
     power_of_two,
     truncate,
+    where,
 )
 
 LOG2_E, LN_2, ROOT_2 = math.log2(math.e), math.log(2), math.sqrt(2)
@@ -23,13 +25,26 @@ LN_2_HIGH, LN_2_LOW = 0.693359375, -2.1219444005469058e-4  # n * LN_2_HIGH is ex
 # Taylor series: (exp(r) - 1) / r in r, and log((1 + s) / (1 - s)) / s in s^2.
 _expm1_ratio = polynomial(*([1 / math.factorial(i + 1) for i in range(terms)] for terms in (7, 13)))
 _log_ratio = polynomial(*([2 / (2 * i + 1) for i in range(terms)] for terms in (5, 11)))
+# sin(2 pi t) / t in t^2.
+_sine_ratio = polynomial(
+    *(
+        [(-1) ** i * math.tau ** (2 * i + 1) / math.factorial(2 * i + 1) for i in range(terms)]
+        for terms in (6, 11)
+    )
+)
+_tail_ratio = polynomial(tail_series("float32"), tail_series("float64"))
+
+
+@inline
+def _rounder(x: Vector) -> float:
+    """Adding this and taking it away again rounds to a whole number."""
+    return 1.5 * 2.0**23 if is_single(x) else 1.5 * 2.0**52
 
 
 @inline
 def _split_exp(x: Vector) -> tuple[Vector, Vector]:
     """(power, rest) with exp(x) = power * (1 + rest), for x in the exponent's range."""
-    rounder = 1.5 * 2.0**23 if is_single(x) else 1.5 * 2.0**52
-    n = fma(x, LOG2_E, rounder) - rounder
+    n = fma(x, LOG2_E, _rounder(x)) - _rounder(x)
     r = fma(n, -LN_2_LOW, fma(n, -LN_2_HIGH, x))
     return power_of_two(n), r * _expm1_ratio(r)
 
@@ -60,6 +75,23 @@ def log(x: Vector) -> Vector:
     m = x * power_of_two(0.0 - n)  # between 1 / sqrt(2) and sqrt(2)
     s = (m - 1.0) / (m + 1.0)
     return fma(n, LN_2, s * _log_ratio(s * s))
+
+
+@inline
+def sine_and_cosine(turns: Vector) -> tuple[Vector, Vector]:
+    """Of an angle in whole turns. Each is folded to a sine within a quarter turn of 0."""
+    t = minimum(maximum(turns - (turns + _rounder(turns) - _rounder(turns)), -0.5), 0.5)
+    s, c = maximum(minimum(t, 0.5 - t), -0.5 - t), 0.25 - abs(t)
+    return s * _sine_ratio(s * s), c * _sine_ratio(c * c)
+
+
+@inline
+def normal_cdf_and_density(x: Vector) -> tuple[Vector, Vector]:
+    """Of the standard normal distribution; see `normal`."""
+    power, rest = _split_exp(maximum(x * x * -0.5, -88.0 if is_single(x) else -709.0))
+    bell, size = fma(power, rest, power), minimum(abs(x), REACH)
+    tail = bell * _tail_ratio(fma(size / (size + BEND), STRETCH, -1.0))
+    return where(x < 0.0, tail, 1.0 - tail), bell * (1.0 / math.sqrt(math.tau))
 
 
 @inline

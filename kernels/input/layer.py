@@ -3,14 +3,24 @@
 from ..compiler.jit import inline, kernel
 from ..compiler.memory import at, is_set, lanes_of, load, store
 from ..compiler.vector import fma, maximum
-from ..layout import CSR, LISTED, NO_NORM, PREDICT, Operand, Worker
+from ..layout import CSR, INPUT_GRADIENT, LISTED, NO_NORM, PREDICT, Matrix, Operand, Worker
 from ..matmul.products import multiply_part
-from ..ops.dense import finish_forward, forward_part, is_listed, my_part, prepare_epilogue, prepare_input
+from ..ops.dense import (
+    dense_backward,
+    finish_forward,
+    forward_part,
+    is_listed,
+    my_part,
+    prepare_epilogue,
+    prepare_input,
+)
 from ..ops.update import dense_update, sum_gradient
+from ..parallel.parts import share_rows
 from ..parallel.team import meet
 from .background import take_out_levels
 from .csr import point_at_csr
 from .deferred import catch_up, update_present
+from .encoder import encode, encode_backward
 from .halves import multiply_half, update_half
 from .staging import stage_rows
 
@@ -37,6 +47,20 @@ def _complete(worker: Worker) -> None:
         finish_forward(worker, layer, (start, stop, panel, panel + 1))
 
 
+@inline
+def _stage(worker: Worker) -> bool:
+    """Fill layer 0's output from dense rows. Encoding them is worth sharing out."""
+    source, batch, inputs, encoder = worker.job.source, worker.batch, worker.layers[0], worker.input.encoder
+    if not encoder.columns:
+        return stage_rows(source, batch.first, batch.rows, 0, inputs.units, inputs.output)
+    start, stop = share_rows(batch.rows, 1, batch.rank, batch.sharers)
+    raw = Matrix(at(encoder.raw, start, 0), encoder.raw.row_stride, encoder.raw.panel_stride)
+    finite = stage_rows(source, batch.first + start, stop - start, 0, encoder.columns, raw)
+    encode(worker, start, stop)
+    meet(worker)
+    return finite
+
+
 @kernel
 def input_forward(worker: Worker) -> bool:
     """This thread's part of the first layer's output. Returns False if it met input that is not finite.
@@ -57,7 +81,7 @@ def input_forward(worker: Worker) -> bool:
         return True
     part, form, finite, lacks_background = my_part(worker, layer), LISTED, True, False
     if source.kind != CSR:
-        finite = stage_rows(source, batch.first, batch.rows, 0, inputs.units, inputs.output)
+        finite = _stage(worker)
         if worker.job.mode == PREDICT and is_set(worker.input.background.row):
             lacks_background = take_out_levels(worker)
         form = prepare_input(worker, inputs, part)
@@ -71,8 +95,16 @@ def input_forward(worker: Worker) -> bool:
 
 
 @inline
-def input_update(worker: Worker) -> None:
+def input_backward(worker: Worker) -> None:
+    """The gradient of the input, if it is asked for or embeddings need it; and the first layer's update."""
     inputs, layer = worker.layers[0], worker.layers[1]
+    if is_set(inputs.grad.data):
+        dense_backward(worker, inputs, layer)
+        meet(worker)
+        if worker.input.encoder.columns:
+            encode_backward(worker)
+    if worker.job.mode == INPUT_GRADIENT:
+        return
     if worker.input.backlog.window:
         if worker.batch.rank == 0 and layer.norm == NO_NORM:
             sum_gradient(worker, layer, 0, layer.panels, True)

@@ -1,19 +1,21 @@
-"""Activations and dropout, in place on rows `start:stop` of one panel."""
+"""Activations, dropout and skips, in place on rows `start:stop` of one panel."""
 
 import math
 
 from ..compiler.jit import inline, kernel
-from ..compiler.maths import sigmoid, stream_key, tanh, uniform
+from ..compiler.maths import normal_cdf_and_density, sigmoid, stream_key, tanh, uniform
 from ..compiler.memory import at, lanes_of, load, store, zero
-from ..compiler.vector import Vector, splat, where
-from ..layout import INPUT_GRADIENT, LEAKY_RELU, RELU, SIGMOID, SILU, TANH, Layer, Worker
-
-LEAK = 0.01
+from ..compiler.vector import Vector, fma, splat, where
+from ..layout import GELU, INPUT_GRADIENT, LEAKY_RELU, RELU, SIGMOID, SILU, TANH, Layer, Worker
+from .skips import skip_forward
 
 
 @inline
-def _activate(kind: int, x: Vector) -> tuple[Vector, Vector]:
+def _activate(kind: int, negative_slope: float, x: Vector) -> tuple[Vector, Vector]:
     """The activation's value and slope."""
+    if kind == GELU:
+        below, density = normal_cdf_and_density(x)
+        return x * below, fma(x, density, below)
     if kind == TANH:
         y = tanh(x)
         return y, 1.0 - y * y
@@ -21,7 +23,8 @@ def _activate(kind: int, x: Vector) -> tuple[Vector, Vector]:
         s = sigmoid(x)
         slope = s * (1.0 - s)
         return (s, slope) if kind == SIGMOID else (x * s, s + x * slope)
-    slope = where(x > 0.0, splat(1.0, x), LEAK if kind == LEAKY_RELU else 0.0 if kind == RELU else 1.0)
+    below_zero = negative_slope if kind == LEAKY_RELU else 0.0 if kind == RELU else 1.0
+    slope = where(x > 0.0, splat(1.0, x), below_zero)
     return x * slope, slope
 
 
@@ -33,25 +36,27 @@ def floor_of(activation: int) -> float:
 
 @inline
 def has_own_pass(layer: Layer) -> bool:
-    return layer.activation > RELU or layer.dropout > 0
+    return layer.activation > RELU or layer.dropout > 0 or layer.skip > 0
 
 
 @kernel
 def activation_forward(worker: Worker, layer: Layer, start: int, stop: int, panel: int) -> None:
-    """output = dropout(activation(output)), keeping the slope for the backward pass."""
+    """output = dropout(activation(output)) + skip, keeping the slope for the backward pass."""
     output, slopes = at(layer.output, 0, panel), at(layer.slope, 0, panel)
     lanes, kind, units, dropout = lanes_of(output), layer.activation, layer.units, layer.dropout
-    batch, backward = worker.batch, worker.job.mode >= INPUT_GRADIENT
+    batch, backward, leak = worker.batch, worker.job.mode >= INPUT_GRADIENT, layer.negative_slope
     key = stream_key(worker.job.seed, batch.step * worker.depth + layer.number) if dropout > 0 else 0
     counter, boost = batch.row_in_step * units + panel * lanes, 1.0 / (1.0 - dropout)
     for row in range(start, stop):
-        y, slope = _activate(kind, load(output + row * lanes))
+        y, slope = _activate(kind, leak, load(output + row * lanes))
         if dropout > 0:
             kept = where(uniform(key, counter + row * units, y) < dropout, zero(output), boost)
             y, slope = y * kept, slope * kept
         store(output + row * lanes, y)
         if backward:
             store(slopes + row * lanes, slope)
+    if layer.skip:
+        skip_forward(worker, layer, start, stop, panel)
 
 
 @inline

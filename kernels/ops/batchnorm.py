@@ -19,7 +19,7 @@ def batchnorm_fold(layer: Layer, first: int, last: int) -> None:
     for column in range(first * lanes, last * lanes, lanes):
         scale = load(layer.gamma + column) / sqrt(load(layer.running_var + column) + EPS)
         store(epilogue.scale + column, scale)
-        store(epilogue.shift + column, load(layer.bias + column) - load(layer.running_mean + column) * scale)
+        store(epilogue.shift + column, load(layer.beta + column) - load(layer.running_mean + column) * scale)
 
 
 @inline
@@ -67,7 +67,7 @@ def batchnorm_forward(worker: Worker, layer: Layer, panel: int) -> None:
     inv_std = 1.0 / sqrt(var + EPS)
     store(layer.mean + column, mean)
     store(layer.inv_std + column, inv_std)
-    gamma, beta, floor = load(layer.gamma + column), load(layer.bias + column), floor_of(layer.activation)
+    gamma, beta, floor = load(layer.gamma + column), load(layer.beta + column), floor_of(layer.activation)
     for row in range(rows):
         normalized = (load(z + row * lanes) - mean) * inv_std
         store(output + row * lanes, maximum(fma(normalized, gamma, beta), floor))
@@ -95,5 +95,5 @@ def batchnorm_backward(worker: Worker, layer: Layer, panel: int) -> None:
         normalized = (load(z + row * lanes) - mean) * inv_std
         store(grad + row * lanes, fma(normalized, tilt, load(grad + row * lanes) + lift) * scale)
     if worker.job.mode >= GRADIENT:
-        apply_one(worker.rules.norm, layer.bias + column, grad_beta)
+        apply_one(worker.rules.norm, layer.beta + column, grad_beta)
         apply_one(worker.rules.norm, layer.gamma + column, grad_gamma)

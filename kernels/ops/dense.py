@@ -11,14 +11,16 @@ from ..matmul.products import choose_form, multiply
 from ..parallel.parts import output_part
 from .activations import activation_backward, activation_forward, has_own_pass
 from .batchnorm import batchnorm_backward, batchnorm_fold, batchnorm_forward
+from .layernorm import layernorm_backward_columns
+from .skips import skip_backward
 
 DOT_ROWS = 2  # up to here, transposing the weights costs more than it saves
 
 
 @inline
 def needs_all_rows(layer: Layer) -> bool:
-    """Whether BatchNorm takes a pass of its own down each column."""
-    return layer.norm > FOLDED
+    """Whether a norm takes a pass of its own down each column."""
+    return layer.norm > FOLDED or layer.layer_norm != 0
 
 
 @kernel
@@ -74,6 +76,8 @@ def prepare_epilogue(layer: Layer, first: int, last: int) -> None:
 def finish_forward(worker: Worker, layer: Layer, strip: Part) -> None:
     """output = dropout(activation(norm(z))). Under BatchNorm, that waits for the batch's last rows."""
     start, stop, first, last = strip
+    if layer.layer_norm:  # it waits for whole rows; see `step`
+        return
     if needs_all_rows(layer):
         if stop < worker.batch.rows:
             return
@@ -90,8 +94,12 @@ def finish_backward(worker: Worker, layer: Layer, strip: Part) -> None:
     """Carry `grad` back from the layer's output to z."""
     start, stop, first, last = strip
     for panel in range(first, last):
+        if layer.skip or layer.last_skip:
+            skip_backward(worker, layer, start, stop, panel)
         activation_backward(layer, start, stop, panel)
-        if needs_all_rows(layer) and stop == worker.batch.rows:
+        if stop == worker.batch.rows and layer.layer_norm:
+            layernorm_backward_columns(worker, layer, panel)
+        elif stop == worker.batch.rows and needs_all_rows(layer):
             batchnorm_backward(worker, layer, panel)
 
 
@@ -134,7 +142,7 @@ def _dot_with_weights(layer: Layer, below: Layer, row: int, panel: int) -> None:
     lanes, step, stride = lanes_of(grad), layer.weight.row_stride, layer.weight.panel_stride
     top, result = at(layer.weight, panel * lanes, 0), zero(grad)
     wanted = (1 << lanes) - 1
-    if below.activation == RELU:
+    if below.activation == RELU and not below.skip:
         wanted ^= true_lanes(load(at(below.output, row, panel)) == 0.0)
     while wanted:
         lane, wanted = lowest_bit(wanted), wanted & (wanted - 1)

@@ -7,7 +7,19 @@ from ..compiler.maths import exp, log
 from ..compiler.memory import at, is_set, lanes_of, load, load_first, prefetch, store, zero
 from ..compiler.vector import Pointer, Vector, first_lane, iota, maximum, minimum, splat, sum_lanes, where
 from ..input.staging import sample_at
-from ..layout import ABSOLUTE, BINARY, CROSS_ENTROPY, HUBER, POISSON, QUANTILE, SQUARED, Layer, Loss, Worker
+from ..layout import (
+    ABSOLUTE,
+    BINARY,
+    CROSS_ENTROPY,
+    HUBER,
+    LINEAR,
+    POISSON,
+    QUANTILE,
+    SQUARED,
+    Layer,
+    Loss,
+    Worker,
+)
 from .softmax import exponentiate, find_tops
 
 
@@ -89,6 +101,9 @@ def loss_rows(worker: Worker, start: int, stop: int) -> None:
             left = units - panel * lanes
             z = load(at(layer.output, row, panel))
             y = load_first(loss.targets + (sample * units + panel * lanes), left)
+            if is_set(loss.spread):  # the output is in standard deviations
+                spread = load(loss.spread + panel * lanes)
+                y = y * spread if loss.kind == LINEAR else (y - load(loss.mean + panel * lanes)) / spread
             value, slope = _elementwise(loss, z, y, load(loss.parameter + panel * lanes))
             real = iota(z) < left
             store(at(layer.grad, row, panel), where(real, slope * scale, 0.0))

@@ -4,9 +4,9 @@ Each shard collects a gradient of its own, and the shards do not depend on the n
 """
 
 from ..compiler.jit import inline, kernel
-from ..compiler.memory import lanes_of, load, store, zero
+from ..compiler.memory import is_set, lanes_of, load, store, zero
 from ..compiler.vector import Pointer
-from ..layout import NO_NORM, Rule, Worker
+from ..layout import Rule, Worker
 from ..ops.optimizers import apply, collect_at
 from ..step import run_batch
 from .parts import share, share_rows
@@ -40,6 +40,14 @@ def _apply_sum(worker: Worker, rule: Rule, parameters: Pointer, count: int) -> f
     return apply(rule, parameters, lanes, worker.scratch, count)
 
 
+@kernel
+def _apply_sums(worker: Worker, rule: Rule, parameters: Pointer, count: int) -> None:
+    """The same for an array that may be absent, or longer than the scratch."""
+    lanes = lanes_of(parameters)
+    for first in range(0, count if is_set(parameters) else 0, lanes):
+        _apply_sum(worker, rule, parameters + first * lanes, min(lanes, count - first))
+
+
 @inline
 def update_from_shards(worker: Worker) -> None:
     layers, rules, lanes = worker.layers, worker.rules, lanes_of(worker.scratch)
@@ -55,6 +63,11 @@ def update_from_shards(worker: Worker) -> None:
             if rules.weight.penalty:
                 worker.job.penalties[layer.first_penalty + square] += rules.weight.penalty * squares
         if rank == threads - 1:
-            _apply_sum(worker, rules.bias if layer.norm == NO_NORM else rules.norm, layer.bias, layer.panels)
-            if layer.norm != NO_NORM:
-                _apply_sum(worker, rules.norm, layer.gamma, layer.panels)
+            _apply_sums(worker, rules.bias, layer.bias, layer.panels)
+            _apply_sums(worker, rules.norm, layer.gamma, layer.panels)
+            _apply_sums(worker, rules.norm, layer.beta, layer.panels)
+    first, last = share(worker.input.encoder.count, rank, threads)
+    for index in range(first, last):
+        embedding = worker.input.encoder.embeddings[index]
+        _apply_sums(worker, rules.weight, embedding.weight, embedding.weight_lines)
+        _apply_sums(worker, rules.bias, embedding.frequency, 2 * embedding.wave_lines)

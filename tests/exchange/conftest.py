@@ -39,19 +39,3 @@ def shifted(rows):
     """A float32 model that rescales rows far from zero, and such rows."""
     model = MLP(6, [Dense(9, "relu"), Dense(3)], "squared_error", rescale=(0.01, -1e7))
     return model, (1e9 + 200 * rows).astype(np.float32)
-
-
-@pytest.fixture(autouse=True)
-def awaiting_kernels(request):
-    waiting = (
-        "modern",
-        "norm first",
-        "norm before",
-        "norm after]",
-        "layer norm",
-        "slope",
-        "skips",
-        "own forward",
-    )
-    if any(word in request.node.name for word in (*waiting, "centres", "whatever", "shift")):
-        pytest.skip("the kernels do not have these layers yet")

@@ -10,7 +10,7 @@ import numpy as np
 from fastmlp import MLP, Dense, Distortion, reference
 from fastmlp.data import checks
 from fastmlp.engine import buffers
-from tests import support
+from tests import modern, support
 
 LIBC = ctypes.CDLL(None)
 
@@ -98,6 +98,8 @@ def main(dtype, runs):
     for seed in itertools.chain(*support.WIDE_SEEDS.values()):
         guard.at_end = next(ends)
         support.check_random_run(seed, dtype, wide=True, threads=next(counts), place=guard.place)
+    for seed, guard.at_end in zip(range(runs), itertools.cycle((True, True, False))):
+        modern.check_random_run(seed, dtype, threads=3 if seed % 7 == 0 else 1, place=guard.place)
     assert guard.allocations > 50 * runs
 
 

@@ -11,7 +11,7 @@ from tests.support import ROOT, check_random_run, finish, problem, python, start
 PREDICT = """
 from fastmlp import MLP
 from fastmlp import Dense
-model = MLP(1, [Dense(1, "leaky_relu")], "squared_error")
+model = MLP(1, [Dense(1, "tanh")], "squared_error")
 model.load_state_dict({"0.weight": [[1]], "0.bias": [0]})
 print(round(float(model.predict([[-100]])[0]), 3))
 """
@@ -37,8 +37,8 @@ def test_an_edit_to_a_constant_of_a_callee_is_never_stale(tree, tmp_path):
     settings = {"root": tree, "NUMBA_CACHE_DIR": tmp_path / "cache", "PYTHONDONTWRITEBYTECODE": 1}
     assert python(PREDICT, **settings) == "-1.0"
     assert python(FORBID_COMPILING + PREDICT, **settings) == "-1.0"
-    source = tree / "fastmlp/kernels/ops/activations.py"
-    source.write_text(source.read_text().replace("LEAK = 0.01", "LEAK = 0.02"))
+    source = tree / "fastmlp/kernels/compiler/maths.py"
+    source.write_text(source.read_text().replace("(expm1 + 2.0)", "(expm1 + 1.5)"))
     assert python(PREDICT, **settings) == "-2.0"
 
 

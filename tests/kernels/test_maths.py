@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from fastmlp import MLP, Dense
 from tests.support import DTYPES
@@ -38,6 +38,12 @@ def test_tanh_and_sigmoid(dtype, name, exact):
     assert error_in_eps(identity(dtype, name).predict(x[:, None]), exact(x.astype(np.longdouble))) < 3
 
 
+def test_gelu(dtype):
+    x = arguments(dtype, 14)
+    error = abs(identity(dtype, "gelu").predict(x[:, None]) / x - ndtr(x.astype(float)))
+    assert error.max() < (3e-7 if dtype == "float32" else 1e-14)
+
+
 def test_log(dtype):
     model, counts = identity(dtype, loss="poisson"), np.geomspace(50, 1e30, 400).astype(dtype)
     losses = np.array([model.evaluate([[0]], [count])["loss"] for count in counts], dtype)
@@ -50,4 +56,5 @@ def test_extreme_arguments_saturate(dtype):
     assert identity(dtype, "tanh").predict(X).tolist() == [-1, -1, 0, 1, 1]
     assert identity(dtype, "sigmoid").predict(X).tolist() == [0, 0, 0.5, 1, 1]
     assert identity(dtype, "silu").predict(X).tolist() == [0, 0, 0, *X[3:, 0]]
+    assert identity(dtype, "gelu").predict(X).tolist() == [0, 0, 0, *X[3:, 0]]
     assert identity(dtype, loss="poisson").predict(X).tolist() == [0, 0, 1, np.inf, np.inf]
