@@ -132,14 +132,15 @@ def _download(name: str) -> list[Path]:
 
     source = SOURCES[name]
     cache = pooch.os_cache("fastmlp") / "datasets" / name
+    registry = {file: f"md5:{md5}" for file, md5 in zip(FILES, source.md5, strict=True)}
+    store = pooch.Pooch(cache, source.url, registry, retry_if_failed=2)
     downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=(3, 30))
     try:
-        return [
-            Path(pooch.retrieve(source.url + file, f"md5:{md5}", file, cache, downloader=downloader))
-            for file, md5 in zip(FILES, source.md5, strict=True)
-        ]
+        return [Path(store.fetch(file, downloader=downloader)) for file in FILES]
     except (OSError, ValueError) as error:  # pooch raises ValueError for a wrong checksum
         cause = "a file has the wrong checksum" if isinstance(error, ValueError) else type(error).__name__
+        if (response := getattr(error, "response", None)) is not None:
+            cause = f"HTTP {response.status_code} {response.reason}"
         raise OSError(
             f"could not download {name} from {source.url} into {cache} ({cause}). Put {', '.join(FILES)} "
             "in a folder, and give it as `--data DIR` or, in Python, `root=`"

@@ -9,6 +9,7 @@ import sys
 import threading
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pooch
@@ -118,6 +119,7 @@ def publish(tmp_path, monkeypatch):
     """Write a small data set, and give a function that makes a loopback port its source."""
     write_set(tmp_path / "site")
     md5 = tuple(hashlib.md5((tmp_path / "site" / file).read_bytes()).hexdigest() for file in datasets.FILES)
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(pooch, "os_cache", lambda project: tmp_path / "cache")
     return lambda port: monkeypatch.setitem(
@@ -147,6 +149,21 @@ def test_wrong_checksum_keeps_nothing(site, tmp_path):
     with pytest.raises(OSError, match="wrong checksum"):
         datasets.load("mnist")
     assert not any(path.is_file() for path in (tmp_path / "cache").rglob("*"))
+
+
+def test_a_download_is_tried_again(site, monkeypatch):
+    handler, requests = http.server.SimpleHTTPRequestHandler, iter(range(99))
+    serve = handler.do_GET
+    monkeypatch.setattr(
+        handler, "do_GET", lambda self: serve(self) if next(requests) else self.send_error(503)
+    )
+    assert_is_the_set(datasets.load("mnist"))
+
+
+def test_a_refused_download_names_the_status(site):
+    (site / datasets.FILES[2]).unlink()
+    with pytest.raises(OSError, match="HTTP 404"):
+        datasets.load("mnist")
 
 
 def test_offline_says_how_to_give_a_folder(publish):

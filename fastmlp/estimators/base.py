@@ -18,6 +18,7 @@ from ..learner import Learner
 from ..model import MLP, as_model
 from ..spec.network import Spec
 from . import inputs, lbfgs, stochastic
+from .parameters import check_parameters
 from .settings import Settings
 from .weights import COEFS, INTERCEPTS, Weights, rebuilt
 
@@ -162,7 +163,7 @@ class Estimator(Settings):
         before = self.__dict__.copy()
         first = "_weights" not in before or not (incremental or self.warm_start)
         if first or not incremental:
-            self._validate_params()
+            check_parameters(self, self._counterpart)
         self._check_combination(incremental, validation)
         try:
             X, y = self._read(X, y, first)
@@ -176,6 +177,8 @@ class Estimator(Settings):
             if validation is not None:
                 X, y = self._read(*validation[:2], first=False)
                 held, _ = self._data(learner, X, y, validation[2], "_val")
+            if learner.spec.precision != self.precision:
+                learner.redefine(precision=self.precision)
             penalty = float(self.alpha) / unit
             if learner.conventions.penalty != penalty or not learner.conventions.late_eps:
                 learner.conventions = Conventions(penalty, True, -math.log(np.finfo(learner.spec.dtype).eps))
@@ -252,7 +255,7 @@ class Estimator(Settings):
         if not isinstance(fitted, cls._counterpart):
             raise TypeError(f"expected scikit-learn's {cls._counterpart.__name__}, not {type(fitted)}")
         check_is_fitted(fitted, "coefs_")
-        known, source = cls._get_param_names(), vars(fitted)
+        known, source = cls().get_params(), vars(fitted)
         estimator = cls(**copy.deepcopy({name: source[name] for name in known if name in source}))
         for name, value in source.items():
             if name.endswith("_") or name == "_no_improvement_count":

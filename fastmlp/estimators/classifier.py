@@ -1,14 +1,12 @@
 """`MLPClassifier`: labels in, labels and probabilities out."""
 
-from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn import neural_network
 from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import LabelBinarizer
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import is_multilabel, unique_labels
 
@@ -52,7 +50,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     Parameters
     ----------
     activation : str, default="relu"
-        Also "leaky_relu" and "silu".
+        Also "leaky_relu", "silu" and "gelu".
     batch_norm : bool, default=False
         Normalise each hidden layer before its activation.
     dropout : float, default=0.0
@@ -63,16 +61,13 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         The share of each target that is spread evenly over the classes.
     threads : int, default=None
         The most threads to use; None for as many as help and are available. Results do not depend on it.
+    precision : "full" or "fast", default="full"
+        "fast" lets training on float32 rows round the operands of its products to 12 bits.
     """
 
     __module__ = "fastmlp"  # the name that pickles hold
     _counterpart = neural_network.MLPClassifier
     _takes_labels = True
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **Estimator._parameter_constraints,
-        "class_weight": [StrOptions({"balanced"}), dict, None],
-        "label_smoothing": [Interval(Real, 0, 1, closed="left")],
-    }
     loss = "log_loss"
     classes_: Array
     _sparse_labels = False  # multi-label targets came as a sparse matrix, and so do predictions
@@ -108,6 +103,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         class_weight: str | dict[Any, float] | None = None,
         label_smoothing: float = 0.0,
         threads: int | None = None,
+        precision: str = "full",
     ) -> None:
         self._store(locals())
 

@@ -3,11 +3,12 @@
 import functools
 import itertools
 import math
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy import optimize
-from sklearn.utils.optimize import _check_optimize_result
+from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import ThreadpoolController
 
 from ..data.rows import Array, Data, State
@@ -59,4 +60,13 @@ def solve(est: Settings, learner: Learner, data: Data) -> None:
     learner.calibrate(data)
     if not learner.is_finite():
         raise DivergenceError(NOT_FINITE)
-    est.n_iter_, est.loss_ = _check_optimize_result("lbfgs", result, est.max_iter), float(result.fun)
+    est.n_iter_, est.loss_ = min(result.nit, est.max_iter), float(result.fun)
+    if result.status:
+        advice = f"\nIncrease the number of iterations to improve the convergence (max_iter={est.max_iter})."
+        message = (  # word for word scikit-learn's, which programs filter by
+            f"lbfgs failed to converge after {est.n_iter_} iteration(s) (status={result.status}):\n"
+            f"{result.message}\n{advice * (est.n_iter_ == est.max_iter)}\n"
+            "You might also want to scale the data as shown in:\n"
+            "    https://scikit-learn.org/stable/modules/preprocessing.html"
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)

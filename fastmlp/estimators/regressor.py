@@ -1,17 +1,14 @@
 """`MLPRegressor`: one or several real targets."""
 
-from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn import neural_network
 from sklearn.base import RegressorMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..data import checks
 from ..data.names import aligned
 from ..data.rows import Array
-from ..spec import losses
 from ..spec.losses import Loss
 from ..spec.network import Spec
 from .base import Estimator
@@ -28,7 +25,7 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
     loss : str, default="squared_error"
         Besides "poisson", also "absolute_error", "huber" and "quantile".
     activation : str, default="relu"
-        Also "leaky_relu" and "silu".
+        Also "leaky_relu", "silu" and "gelu".
     batch_norm : bool, default=False
         Normalise each hidden layer before its activation.
     dropout : float, default=0.0
@@ -39,17 +36,13 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         The level that the "quantile" loss estimates.
     threads : int, default=None
         The most threads to use; None for as many as help and are available. Results do not depend on it.
+    precision : "full" or "fast", default="full"
+        "fast" lets training on float32 rows round the operands of its products to 12 bits.
     """
 
     __module__ = "fastmlp"  # the name that pickles hold
     _counterpart = neural_network.MLPRegressor
     _takes_labels = False
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **Estimator._parameter_constraints,
-        "loss": [StrOptions({name for name in losses.NAMES if not Loss(name).classifies})],
-        "delta": [Interval(Real, 0, None, closed="neither")],
-        "quantile": [Interval(Real, 0, 1, closed="neither")],
-    }
 
     def __init__(
         self,
@@ -83,6 +76,7 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         delta: float = 1.0,
         quantile: float = 0.5,
         threads: int | None = None,
+        precision: str = "full",
     ) -> None:
         self._store(locals())
 

@@ -3,29 +3,24 @@
 import functools
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-from sklearn import neural_network
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..data.rows import Array, State
-from ..kernels import layout
-from ..learner import MAX_THREADS, Learner
+from ..learner import Learner
 from ..spec import options
 from ..spec.layers import Dense
 from ..spec.losses import Loss
 from ..spec.network import Spec
 from ..spec.optimizers import Adam
+from .parameters import ACTIVATIONS
 
 NOT_FINITE = (
     "Solver produced non-finite parameter weights. Scale the features and targets, "
     "or lower learning_rate_init."
 )
-_RENAMED = {None: "identity", "sigmoid": "logistic"}
-ACTIVATIONS = {_RENAMED.get(name, name): name for name in layout.ACTIVATIONS}  # scikit-learn's name: ours
 
 
 @functools.lru_cache(maxsize=64, typed=True)  # each partial_fit asks
@@ -36,14 +31,6 @@ def _chain(units: tuple[int, ...], activation: str, batch_norm: bool, dropout: f
 
 
 class Settings(BaseEstimator):  # type: ignore[misc]
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **neural_network.MLPClassifier._parameter_constraints,
-        "activation": [StrOptions(set(ACTIVATIONS))],
-        "batch_norm": ["boolean"],
-        "dropout": [Interval(Real, 0, 1, closed="left")],
-        "threads": [Interval(Integral, 1, MAX_THREADS, closed="both"), None],
-    }
-
     n_iter_: int
     t_: int
     loss_: float
@@ -62,10 +49,7 @@ class Settings(BaseEstimator):  # type: ignore[misc]
 
     def _hidden_sizes(self) -> list[int]:
         given = self.hidden_layer_sizes
-        sizes = list(given) if hasattr(given, "__iter__") else [given]
-        if any(size <= 0 for size in sizes):
-            raise ValueError(f"hidden_layer_sizes must be > 0, got {sizes}.")
-        return sizes
+        return list(given) if hasattr(given, "__iter__") else [given]
 
     def _layers(self, widths: Sequence[int]) -> tuple[Dense, ...]:
         return _chain(tuple(widths[1:]), self.activation, self.batch_norm, self.dropout)

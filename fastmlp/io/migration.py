@@ -27,7 +27,7 @@ def install() -> None:
 
 def estimator_state(state: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], State]:
     """An `MLPClassifier` or `MLPRegressor` as it is packed now, from its old attributes."""
-    attributes = dict(state)
+    attributes: dict[str, Any] = state | {"precision": "full"}
     if binarizer := attributes.pop("_label_binarizer", None):
         attributes["_sparse_labels"] = binarizer.sparse_input_
     weights = attributes.pop("_weights", None)

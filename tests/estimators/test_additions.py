@@ -191,3 +191,27 @@ def test_sgd_without_momentum_recovers_from_a_divergence(method):
 def test_a_class_of_one_row_is_named_by_its_label():
     with pytest.raises(ValueError, match="rare"):
         classifier(early_stopping=True).fit(X, ["rare"] + ["usual"] * (len(X) - 1))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"hidden_layer_sizes": (4, 0)},
+        {"solver": "newton"},
+        {"alpha": "1"},
+        {"batch_size": 0},
+        {"n_iter_no_change": 1.5},
+        {"shuffle": "yes"},
+        {"class_weight": "even"},
+        {"precision": "half"},
+    ],
+)
+def test_a_bad_parameter_is_named(wrong):
+    with pytest.raises(ValueError, match=f"{next(iter(wrong))}.* must"):
+        classifier(**wrong).fit(X, NAMES)
+
+
+def test_precision_reaches_the_network():
+    est = classifier(precision="fast", max_iter=1).fit(X, NAMES)
+    assert est.to_model().precision == "fast"
+    assert est.set_params(precision="full").partial_fit(X, NAMES).to_model().precision == "full"
