@@ -47,6 +47,7 @@ NO_LINK, SOFTMAX, LOGISTIC, EXP, ARGMAX = range(5)
 # What a job does. From SCORE on it has a loss, and from INPUT_GRADIENT on it goes backward.
 PREDICT, STATISTICS, SCORE, INPUT_GRADIENT, GRADIENT, TRAIN = range(6)
 COLLECT, PLAIN, MOMENTUM, NESTEROV, ADAM = range(5)  # what a rule does with a gradient
+IDLE, POSTED, WORKING = range(3)  # the states of a seat
 UINT8, FLOAT32, FLOAT64, CSR = range(4)  # kinds of source
 # BatchNorm: none, folded into the product, or a pass of its own on the running or the batch's statistics.
 NO_NORM, FOLDED, RUNNING, BATCH = range(4)
@@ -155,11 +156,14 @@ class Seat(Record):
     owner: Atomic  # the address of the team that has hired it, or 0
     state: Atomic
     asleep: Atomic
+    ready: Atomic  # it is neither asleep nor still waking
     gone: Atomic
     task: int  # the address of a function of `argument` and `rank`
     argument: int
     rank: int
     alarm: Bytes  # the lock that it sleeps on
+    thread: int  # the system's id for it
+    shunned: int  # the core that it keeps off
     padding: Counter
 
 
@@ -168,6 +172,7 @@ class Pool(Record):
     seats: Annotated[Any, Seat]
     size: int
     patience: int  # the spins after which an idle helper sleeps
+    callers: Counter  # that are predicting just now
 
 
 @record
@@ -176,7 +181,9 @@ class Team(Record):
 
     pool: Annotated[Any, Pool]
     size: int
-    aborted: Counter  # set when a member is found to have died
+    sleepers: int  # helpers that were not ready when they were hired
+    hurried: bool  # it waits for no helper to begin
+    aborted: Counter  # set when it gives up on a member
     arrived: Counter  # at barriers
     claimed: Counter  # items of work, where threads take them as they come free
 
@@ -458,7 +465,7 @@ class Request(Record):
 
     job: Job
     workers: Annotated[Any, Worker]
-    threads: int
+    by_columns: bool  # the threads share one block
     block_rows: int
     depth: int
     link: int

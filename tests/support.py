@@ -199,7 +199,7 @@ def peak_bytes(work):
 
 def eager_threads(setattr):
     """Share the smallest job: a step on all the threads, a step on fewer, then a full turn on all."""
-    from fastmlp.engine import strategy, threads
+    from fastmlp.engine import pacing, serving, strategy, threads
 
     class Restless(threads.Governor):
         def __init__(self, most, *rest):
@@ -212,7 +212,14 @@ def eager_threads(setattr):
         def report(self, *figures):
             pass
 
+    class Keen(pacing.Pacer):
+        def begin(self):
+            return threads.reserved(self.requested, 1), 0
+
     setattr(threads, "Governor", Restless)
+    setattr(serving, "Pacer", Keen)
+    setattr(serving, "SHARE_SECONDS", 1e-12)
+    setattr(serving.Serving, "_may_share", lambda *call: True)
     setattr(threads, "THREAD_SECONDS", 1e-12)
     setattr(strategy, "THREAD_STEP_SECONDS", 1e-12)
 

@@ -12,6 +12,7 @@ from ..kernels.entries import compiled, retire, serve, spin
 
 MOST_HELPERS = 255
 LINGER_SECONDS = 100e-6  # for which an idle helper spins before it sleeps
+START_SECONDS = 0.01
 TRIAL_SPINS = 2000
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -25,13 +26,16 @@ class _Pool:
         self.seats = (layout.Seat * MOST_HELPERS)()
         self.record = layout.Pool(ctypes.addressof(self.seats))
         self.address, self.size = ctypes.addressof(self.record), 0
+        self.in_run_until = (
+            0.0  # a call that begins by then follows the last too closely for helpers to sleep
+        )
         self.forget()
 
     def forget(self) -> None:
         """Start with no helpers, as a forked child must."""
         for seat in self.seats[: self.record.size]:
             seat.alarm = 0  # one that a thread was sleeping on may be left in any state
-        self.record.size = self.size = 0
+        self.record.size = self.size = self.record.callers[0] = 0
         self.lock, self.living = _thread.allocate_lock(), dict[int, _thread.LockType]()
 
     def team(self) -> layout.Team:
@@ -59,26 +63,31 @@ class _Pool:
         return max(min(seconds) / TRIAL_SPINS, 1e-9)
 
     def _start(self, index: int, life: Callable[[int, int], None]) -> bool:
-        seat, ended = self.seats[index], _thread.allocate_lock()
+        seat, begun, ended = self.seats[index], _thread.allocate_lock(), _thread.allocate_lock()
         seat.alarm = seat.alarm or _new_lock()
         _acquire(seat.alarm, 0)
+        seat.thread, seat.shunned, seat.ready[0] = 0, -1, 0
         seat.state[0] = seat.asleep[0] = seat.gone[0] = seat.owner[0] = 0  # owner last: it can now be hired
         self.record.size = max(self.record.size, index + 1)
+        begun.acquire()
         ended.acquire()
 
         def live() -> None:
             try:
+                seat.thread = _thread.get_native_id()
+                begun.release()
                 life(self.address, index)
             finally:
                 seat.gone[0] = 1  # whoever waits for it gives up
                 ended.release()
 
         try:
-            _thread.start_new_thread(live, ())  # Thread.start would wait
+            _thread.start_new_thread(live, ())
         except RuntimeError:
             seat.gone[0] = 1
             return False
         self.living[index] = ended
+        begun.acquire(timeout=START_SECONDS)  # its first task can then steer it to a core of its own
         return True
 
     def close(self) -> None:

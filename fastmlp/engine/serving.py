@@ -1,47 +1,52 @@
 """Inference. Each call takes a workspace that is idle, so any number of threads can predict at once."""
 
 import ctypes
+from time import perf_counter
 
 import numpy as np
 
 from ..data.rows import Array, Data, Rows, as_dense, is_csr, row_slices
 from ..kernels import layout
 from ..kernels.entries import compiled, predict
+from ..kernels.parallel.parts import TILE_ROWS
 from . import sources, threads
 from .buffers import address, ceil_div
+from .pacing import Pacer
 from .parameters import Parameters
-from .pool import POOL
+from .pool import LINGER_SECONDS, POOL
 from .strategy import PATHS, row_seconds
 from .workspace import Needs, Workspace
 
 LINKS = {name: number for number, name in enumerate(layout.LINKS)}
+PLAIN, DENSE, CSR = range(3)  # rows that the kernel takes as an argument; any other dense ones; sparse ones
+COLUMN_ROWS = 15  # up to here threads share out each layer's columns; above, the rows
+READING_ROWS = 3  # a call reads the weights, which takes about as long as so many more rows
+SHARE_SECONDS = 3e-6  # the least work that repays a helper who is awake
 
 
 class _Server:
     """The record and the buffers of one call."""
 
-    def __init__(self, parameters: Parameters, version: Array, block_rows: int, csr: bool) -> None:
-        spec, masks, lists = parameters.spec, "masks" in PATHS, "lists" in PATHS
-        self.space = Workspace(
-            parameters, Needs(layout.PREDICT, layout.FOLDED, block_rows, csr, masks=masks, lists=lists)
-        )
-        self.request = layout.Request(
-            layout.Job(mode=layout.PREDICT, team=POOL.team()), block_rows=block_rows
-        )
+    def __init__(self, serving: "Serving", kind: int, by_columns: bool) -> None:
+        spec, rows = serving.parameters.spec, COLUMN_ROWS if by_columns else serving.block_rows
+        masks, lists = "masks" in PATHS, "lists" in PATHS
+        needs = Needs(layout.PREDICT, layout.FOLDED, rows, kind == CSR, masks=masks, lists=lists)
+        self.space = Workspace(serving.parameters, needs)
+        job = layout.Job(mode=layout.PREDICT, team=POOL.team())
+        self.request = layout.Request(job, by_columns=by_columns, block_rows=rows)
+        self.request.job.team.hurried = by_columns
         source = self.request.job.source
-        source.kind, source.center = sources.KINDS[np.dtype(spec.dtype)], self.space.zeros
+        source.kind, source.center = sources.KINDS[serving.dtype], self.space.zeros
         source.scale, source.shift = spec.rescale
-        self.address, self.version = ctypes.addressof(self.request), version
-        self.has_levels = sources.can_skip(spec) and not csr and "background" in PATHS
+        self.address, self.version = ctypes.addressof(self.request), serving.version
+        self.has_levels = sources.can_skip(spec) and kind != CSR and "background" in PATHS
+        self.batch = self.space.shared() if by_columns else None
         self.workers: list[layout.Worker] = []
-        self.use_threads(1)
+        self.equip(1)
 
-    def use_threads(self, count: int) -> None:
-        self.request.threads = count
-        if count <= len(self.workers):
-            return
-        for rank in range(len(self.workers), count):
-            self.workers.append(self.space.worker(self.request.job, rank, self.space.shared()))
+    def equip(self, threads: int) -> None:
+        for rank in range(len(self.workers), threads):
+            self.workers.append(self.space.worker(self.request.job, rank, self.batch or self.space.shared()))
             background = self.workers[-1].input.background
             background.row = self.space.ones if self.has_levels else 0
             background.version, background.version_seen = address(self.version), -1
@@ -51,63 +56,101 @@ class _Server:
 class Serving:
     def __init__(self, parameters: Parameters, version: Array) -> None:
         self.parameters, self.version, spec = parameters, version, parameters.spec
-        self.kernel, self.dtype, self.widths = (
-            compiled(predict, spec.dtype),
-            np.dtype(spec.dtype),
+        self.kernel, self.dtype = compiled(predict, spec.dtype), np.dtype(spec.dtype)
+        self.widths, self.itemsize, self.no_rows = (
             spec.widths,
+            self.dtype.itemsize,
+            np.empty((0, 0), self.dtype),
         )
         self.row_seconds = row_seconds(parameters)
-        self.solo_rows = int(2 * threads.THREAD_SECONDS / self.row_seconds) + 1  # not worth a second thread
         self.block_rows = 48 if parameters.lines < 16_000 else 192
-        self.idle: list[_Server] = []  # set up for arrays of the model's own type
-        self.spare: tuple[list[_Server], list[_Server]] = [], []  # for any dense rows, and for CSR
-        self.itemsize = self.dtype.itemsize
-        self.no_rows = np.empty((0, 0), self.dtype)
-
-    def _take(self, servers: list[_Server], csr: bool) -> _Server:
-        try:
-            return servers.pop()
-        except IndexError:
-            return _Server(self.parameters, self.version, self.block_rows, csr)
+        # The most rows that are not worth a helper who is awake, one who is asleep, and a second call.
+        self.solo_rows = int(2 * SHARE_SECONDS / self.row_seconds) - READING_ROWS
+        self.short_rows = max(int(2 * threads.THREAD_SECONDS / self.row_seconds), COLUMN_ROWS)
+        self.piece_rows = max(int(threads.LONG / self.row_seconds), 4 * self.block_rows)
+        self.solo: list[_Server] = []  # idle, like the next
+        self.idle = [[list[_Server]() for _by_columns in range(2)] for _kind in range(3)]
+        self.pacers: dict[tuple[int, int, int | None], Pacer] = {}
 
     def outputs(self, X: Rows, depth: int, link: str, most_threads: int | None) -> Array | None:
         dtype, width = self.dtype, 1 if link == "argmax" else self.widths[depth]
-        if (
-            type(X) is np.ndarray
-            and X.dtype is dtype
-            and len(X) <= self.solo_rows
-            and X.strides[1] == self.itemsize
-        ):
-            output, idle = np.empty((len(X), width), dtype), self.idle
-            server = self._take(idle, False)
-            finite = self.kernel(server.address, X, output, depth, LINKS[link])
-            idle.append(server)
-        else:
-            output = np.empty((X.shape[0], width), dtype)
-            finite = self._in_pieces(X, output, depth, LINKS[link], most_threads)
+        if not (type(X) is np.ndarray and X.dtype is dtype and X.strides[1] == self.itemsize):
+            return self._in_pieces(X, np.empty((X.shape[0], width), dtype), depth, LINKS[link], most_threads)
+        rows = len(X)
+        output = np.empty((rows, width), dtype)
+        if rows > self.solo_rows:
+            if rows > self.piece_rows:
+                return self._in_pieces(X, output, depth, LINKS[link], most_threads)
+            if rows > self.short_rows or self._may_share(rows, depth, most_threads):
+                return output if self._call(X, PLAIN, output, depth, LINKS[link], most_threads) else None
+        try:
+            server = self.solo.pop()
+        except IndexError:
+            server = _Server(self, PLAIN, False)
+        finite = self.kernel(server.address, X, output, depth, LINKS[link], 1)
+        self.solo.append(server)
+        if rows > self.solo_rows:
+            POOL.in_run_until = perf_counter() + LINGER_SECONDS
         return output if finite else None
 
-    def _in_pieces(self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None) -> bool:
+    def _may_share(self, rows: int, depth: int, most_threads: int | None) -> bool:
+        now = perf_counter()
+        return now <= POOL.in_run_until and now >= self._pacer(rows, depth, most_threads).resume
+
+    def _in_pieces(
+        self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None
+    ) -> Array | None:
         rows, dtype = len(output), self.dtype
         direct = Data(X, dense=self.parameters.spec.dense_input).direct
-        size = max(int(threads.LONG / self.row_seconds), 4 * self.block_rows) * (64 if is_csr(X) else 1)
+        size = self.piece_rows * (64 if is_csr(X) else 1)
         slices = (
             [slice(start, start + size) for start in range(0, rows, size)] if direct else row_slices(*X.shape)
         )
         for part in slices:
             piece = X if direct and rows <= size else X[part] if direct else as_dense(X[part], dtype.name)
-            if not self._share(piece, output[part], depth, link, most_threads):
-                return False
-        return True
+            if not self._call(
+                piece, CSR if is_csr(piece) else DENSE, output[part], depth, link, most_threads
+            ):
+                return None
+        return output
 
-    def _share(self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None) -> bool:
-        rows, csr = len(output), is_csr(X)
-        count = min(threads.reserved(most_threads, rows * self.row_seconds), max(rows // 8, 1))
-        server = self._take(self.spare[csr], csr)
-        server.use_threads(count)
-        server.request.block_rows = min(self.block_rows, ceil_div(rows, 8 * count) * 8)
-        alive = sources.describe(server.request.job.source, X)
-        finite = self.kernel(server.address, self.no_rows, output, depth, link)
-        del alive
-        self.spare[csr].append(server)
-        return bool(finite)
+    def _pacer(self, rows: int, depth: int, most_threads: int | None) -> Pacer:
+        key = rows.bit_length(), depth, most_threads
+        if key not in self.pacers:
+            useful = int((rows + READING_ROWS) * self.row_seconds / SHARE_SECONDS)
+            parts = max(self.parameters.panels[1:]) // 2 if rows <= COLUMN_ROWS else rows // TILE_ROWS
+            self.pacers[key] = Pacer(most_threads, max(min(useful, parts), 1))
+        return self.pacers[key]
+
+    def _call(
+        self, X: Rows, kind: int, output: Array, depth: int, link: int, most_threads: int | None
+    ) -> bool:
+        """One compiled call, on as many threads as will help."""
+        rows = len(output)
+        if rows > self.short_rows:
+            pacer, count = (
+                None,
+                min(threads.reserved(most_threads, rows * self.row_seconds), rows // TILE_ROWS),
+            )
+        else:
+            pacer = self._pacer(rows, depth, most_threads)
+            count, began = pacer.begin()
+        by_columns = rows <= COLUMN_ROWS
+        idle = self.idle[kind][by_columns]
+        try:
+            server = idle.pop()
+        except IndexError:
+            server = _Server(self, kind, by_columns)
+        if count > len(server.workers):
+            server.equip(count)
+        if not by_columns:  # equal blocks, and as many for each thread
+            blocks = ceil_div(rows, self.block_rows * count) * count
+            server.request.block_rows = ceil_div(rows, 2 * blocks) * 2
+        alive = None if kind == PLAIN else sources.describe(server.request.job.source, X)
+        finite: bool = self.kernel(
+            server.address, X if alive is None else self.no_rows, output, depth, link, count
+        )
+        idle.append(server)
+        if pacer:
+            pacer.end(count, began, rows + READING_ROWS)
+        return finite

@@ -1,4 +1,4 @@
-"""Primitives for threads and the processor's state: atomics, yielding, sleeping, denormals."""
+"""Primitives for threads and the processor's state: atomics, yielding, sleeping, cores, denormals."""
 
 import ctypes
 import sys
@@ -9,21 +9,27 @@ from numba.core import cgutils, types
 
 from .jit import primitive
 from .target import X86
-from .vector import I8, I32, call
+from .vector import I8, I32, I64, call
 
 # Bound by name: an address in the code could not be cached. Python's own locks need no GIL.
 if sys.platform == "win32":
     _yield = ctypes.windll.kernel32.SwitchToThread
 else:
     _yield = ctypes.CDLL(None).sched_yield
-for _name, _function in [
-    ("fastmlp_yield", _yield),
-    ("fastmlp_acquire", ctypes.pythonapi.PyThread_acquire_lock),
-    ("fastmlp_release", ctypes.pythonapi.PyThread_release_lock),
-]:
-    binding.add_symbol(_name, ctypes.cast(_function, ctypes.c_void_p).value)
+_functions = {
+    "yield": _yield,
+    "acquire": ctypes.pythonapi.PyThread_acquire_lock,
+    "release": ctypes.pythonapi.PyThread_release_lock,
+}
+LINUX = sys.platform == "linux"
+if LINUX:
+    for _name in "getcpu", "getaffinity", "setaffinity":
+        _functions[_name] = getattr(ctypes.CDLL(None), f"sched_{_name}")
+for _name, _function in _functions.items():
+    binding.add_symbol(f"fastmlp_{_name}", ctypes.cast(_function, ctypes.c_void_p).value)
 
 _FLUSH_DENORMALS = 0x8040  # the FTZ and DAZ bits of MXCSR
+MOST_CORES = 1024  # the bits of a set of cores
 
 
 @primitive(types.int64)
@@ -69,6 +75,24 @@ def acquire(builder: Any, lock: Any) -> None:
 @primitive(types.none)
 def release(builder: Any, lock: Any) -> None:
     call(builder, "fastmlp_release", ir.VoidType(), lock)
+
+
+@primitive(types.int64)
+def current_core(builder: Any) -> Any:
+    """Negative where it is not known."""
+    return builder.sext(call(builder, "fastmlp_getcpu", I32), I64) if LINUX else I64(-1)
+
+
+@primitive(types.none)
+def keep_off(builder: Any, thread: Any, core: Any) -> None:
+    """Let the thread of that system id run wherever this one may, but for one core. It may fail quietly."""
+    if LINUX:
+        cores = cgutils.alloca_once(builder, ir.ArrayType(I64, MOST_CORES // 64), zfill=True)
+        call(builder, "fastmlp_getaffinity", I32, I32(0), I64(MOST_CORES // 8), cores)
+        word = builder.gep(cores, [I64(0), builder.udiv(builder.urem(core, I64(MOST_CORES)), I64(64))])
+        bit = builder.shl(I64(1), builder.urem(core, I64(64)))
+        builder.store(builder.and_(builder.load(word), builder.not_(bit)), word)
+        call(builder, "fastmlp_setaffinity", I32, builder.trunc(thread, I32), I64(MOST_CORES // 8), cores)
 
 
 @primitive(types.none)

@@ -11,31 +11,35 @@ from ..compiler.system import (
     atomic_load,
     atomic_store,
     compare_and_swap,
+    current_core,
     flush_denormals,
+    keep_off,
     pause,
     release,
     restore_float_mode,
     yield_core,
 )
-from ..layout import Pool, Seat, Team
+from ..layout import IDLE, POSTED, WORKING, Pool, Seat, Team
 from .team import SPINS
 
-IDLE, POSTED, WORKING = range(3)  # the states of a seat
 LEAVE = 0  # the task that ends a helper
 
 
 @inline
 def _sleep(seat: Seat) -> None:
     """Whoever turns `asleep` back to 0 decides: if it is a leader, that leader rings the alarm."""
+    atomic_store(seat.ready, 0)
     compare_and_swap(seat.asleep, 0, 1)
     if atomic_load(seat.state) != POSTED or not compare_and_swap(seat.asleep, 1, 0):
         acquire(seat.alarm)
+    atomic_store(seat.ready, 1)
 
 
 def serve(pool: Pool, index: int) -> None:
     """Entry: a helper's life."""
     seat, spins = pool.seats[index], 0
     flush_denormals()
+    atomic_store(seat.ready, 1)
     while True:
         if atomic_load(seat.state) == POSTED and compare_and_swap(seat.state, POSTED, WORKING):
             if seat.task == LEAVE:
@@ -45,7 +49,7 @@ def serve(pool: Pool, index: int) -> None:
             spins = 0
         elif spins < pool.patience:
             pause()
-            spins += 1
+            spins += atomic_load(seat.owner) == 0  # its wait begins when its team's call ends
         else:
             _sleep(seat)
             spins = 0
@@ -60,6 +64,11 @@ def spin(pool: Pool, spins: int) -> None:
 
 @kernel
 def _post(seat: Seat, task: int, argument: int) -> None:
+    """Linux may wake a helper on its leader's core, and leave both there while another core is idle."""
+    core = current_core()
+    if core != seat.shunned and seat.thread:
+        seat.shunned = core
+        keep_off(seat.thread, core)
     seat.task, seat.argument = task, argument
     compare_and_swap(seat.state, IDLE, POSTED)
     if atomic_load(seat.asleep) and compare_and_swap(seat.asleep, 1, 0):
@@ -84,13 +93,14 @@ def work_together(team: Team, threads: int, task: int, argument: int) -> None:
     A helper that has not begun when rank 0 is done never does, so a task that claims its work as it goes
     waits for nobody who is late.
     """
-    pool, seats = team.pool, 0
+    pool, seats, team.sleepers = team.pool, 0, 0
     team.size, team.aborted[0], team.arrived[0], team.claimed[0] = 1, 0, 0, 0
     while team.size < threads and seats < pool.size:
         seat = pool.seats[seats]
         if not atomic_load(seat.gone) and compare_and_swap(seat.owner, 0, address(team)):
             seat.rank = team.size
             team.size += 1
+            team.sleepers += 1 - atomic_load(seat.ready)
         seats += 1
     for index in range(seats):
         if atomic_load(pool.seats[index].owner) == address(team):

@@ -4,7 +4,7 @@ from ..compiler.jit import inline, kernel
 from ..compiler.memory import address
 from ..compiler.system import atomic_add, atomic_load, atomic_store, pause, yield_core
 from ..compiler.vector import Pointer
-from ..layout import Member, Team, Worker
+from ..layout import POSTED, Member, Team, Worker
 
 SPINS = 1000  # after which a waiting thread offers its core to others
 
@@ -15,10 +15,12 @@ def is_aborted(team: Team) -> bool:
 
 
 @inline
-def _abort_if_bereaved(team: Team) -> None:
+def _abort_if_incomplete(team: Team) -> None:
+    """A team gives up on a helper that has died and, if it is in a hurry, on one that has not begun."""
     for index in range(team.pool.size):
         seat = team.pool.seats[index]
-        if atomic_load(seat.gone) and atomic_load(seat.owner) == address(team):
+        late = team.hurried != 0 and atomic_load(seat.state) == POSTED
+        if (late or atomic_load(seat.gone)) and atomic_load(seat.owner) == address(team):
             atomic_store(team.aborted, 1)
 
 
@@ -30,15 +32,16 @@ def wait_for(member: Member, counter: Pointer, value: int) -> None:
             return
         pause()
     member.stalls += 1
+    _abort_if_incomplete(member.team)
     while atomic_load(counter) < value and not is_aborted(member.team):
         yield_core()
-        _abort_if_bereaved(member.team)
+        _abort_if_incomplete(member.team)
 
 
 @kernel
 def barrier(member: Member) -> None:
     team = member.team
-    if team.size > 1:
+    if team.size > 1 and not is_aborted(team):
         member.arrivals += team.size
         atomic_add(team.arrived, 1)
         wait_for(member, team.arrived, member.arrivals)
