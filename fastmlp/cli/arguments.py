@@ -12,7 +12,10 @@ from ..spec.network import MAX_LAYERS
 from .recipes import RECIPES
 
 IMAGE_FLAGS = ("data", "labels", "recipe", "layers", "width", "activation", "epochs", "batch_size", "lr")
-TABLE_FLAGS = ("target", "task", "holdout", "text", "keep", "header", "decimal", "dayfirst", "encoding")
+TABLE_FLAGS = (
+    *("target", "task", "effort", "holdout", "group", "time", "ignore", "text", "keep"),
+    *("header", "decimal", "dayfirst", "missing", "encoding"),
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,7 +45,7 @@ def _command(commands: Any, name: str, summary: str, example: str) -> tuple[Any,
     parser = commands.add_parser(name, help=summary, description=summary, epilog=f"example: {example}")
     if name != "train":
         parser.add_argument("model", metavar="FILE", help="a saved model")
-        kinds = "a table, an IDX or .npy file, a picture or a folder of them, or a data set's name"
+        kinds = "a table or -, an IDX or .npy file, a picture or a folder of them, or a data set's name"
         parser.add_argument("source", metavar="INPUT", help=kinds)
     if name != "predict":
         parser.add_argument("--json", action="store_true", help="print one JSON object on standard output")
@@ -52,11 +55,14 @@ def _command(commands: Any, name: str, summary: str, example: str) -> tuple[Any,
         "--data", metavar="DIR", help="a folder of the data set's IDX files, in place of a download"
     )
     if name != "predict":
-        tables.add_argument("--target", metavar="COLUMN", help="the column to predict")
+        tables.add_argument("--target", action="append", metavar="COLUMN", help="the column to predict")
     either = argparse.BooleanOptionalAction
     tables.add_argument("--header", action=either, help="without a header, the columns are named 1, 2, ...")
     tables.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     tables.add_argument("--dayfirst", action=either, help="whether 01/02/2024 is in February")
+    tables.add_argument(
+        "--missing", action="append", metavar="VALUE", help="a value that is a gap, such as -999"
+    )
     tables.add_argument("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     return parser, images, tables
 
@@ -64,7 +70,7 @@ def _command(commands: Any, name: str, summary: str, example: str) -> tuple[Any,
 def _add_train(commands: Any) -> None:
     example = "fastmlp train churn.csv --target Churn --out churn.safetensors"
     parser, images, tables = _command(commands, "train", "train on an image data set or a table", example)
-    sources = "digits (the default), mnist, fashion-mnist, or a CSV, TSV or Parquet file"
+    sources = "digits (the default), mnist, fashion-mnist, or a CSV, TSV, JSON Lines or Parquet file"
     parser.add_argument("source", nargs="?", default="digits", metavar="DATA", help=sources)
     parser.add_argument("--out", metavar="FILE", help="save the model")
     parser.add_argument("--plot", metavar="FILE", help="draw the results, as .png, .svg or .pdf")
@@ -97,6 +103,10 @@ def _add_train(commands: Any) -> None:
     tables.add_argument(
         "--holdout", type=share, metavar="SHARE", help="rows kept back for scoring (default: 0.2)"
     )
+    tables.add_argument("--effort", choices=("fast", "default", "best"), help="trade time for accuracy")
+    tables.add_argument("--group", metavar="COLUMN", help="keep its rows together, such as a patient's")
+    tables.add_argument("--time", metavar="COLUMN", help="score on the latest rows (default: a sorted date)")
+    tables.add_argument("--ignore", action="append", metavar="COLUMN", help="do not learn from a column")
     tables.add_argument(
         "--text", action="append", metavar="COLUMN", help="read a column as names, not numbers"
     )

@@ -17,7 +17,7 @@ from .arguments import TABLE_FLAGS, refuse_flags
 from .console import Report, count
 from .recipes import resplit
 
-_TABLE_NAME = re.compile(r"\.(csv|tsv|txt|parquet)(\.gz)?$", re.IGNORECASE)
+_TABLE_NAME = re.compile(r"\.(csv|tsv|txt|data?|jsonl|ndjson|parquet)(\.gz)?$|^-$", re.IGNORECASE)
 
 
 def _classes(model: MLP) -> list[Any] | None:

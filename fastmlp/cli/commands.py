@@ -11,6 +11,7 @@ import fastmlp
 
 from .. import datasets
 from ..io import files
+from ..tabular.values import naming
 from ..tabular.writing import Columns, write_csv
 from . import plots
 from .arguments import IMAGE_FLAGS, TABLE_FLAGS, refuse_flags
@@ -21,13 +22,11 @@ def run(args: Namespace) -> None:
     report, source = Report(args.json), Path(args.source)
     # A file comes before a data set of its name.
     args.dataset = None if source.is_file() else datasets.known_name(args.source)
-    if args.dataset is None and not source.exists():
+    if args.dataset is None and not source.exists() and args.source != "-":
         raise FileNotFoundError(f"{args.source} is neither a file nor one of {', '.join(datasets.NAMES)}")
     _check_outputs(args)
-    if args.command == "train":
-        _train(args, report)
-    else:
-        _serve(args, report)
+    with naming(args.source):
+        (_train if args.command == "train" else _serve)(args, report)
     report.finish()
 
 

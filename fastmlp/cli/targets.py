@@ -1,12 +1,14 @@
-"""A table's target column: which rows have a value, what kind of task it is, and a held-out share."""
+"""A table's target column: which rows have a value, and what kind of task it is."""
 
 import shlex
+from argparse import Namespace
 
 import numpy as np
 import pandas as pd
 
 from ..data.rows import Array
-from ..tabular import values
+from ..tabular import columns, reading, values
+from ..tabular.values import Dates, Form, Numbers
 from .console import Report, count
 
 MOST_NUMBERED_CLASSES = 20
@@ -32,7 +34,7 @@ def present(target: pd.Series, report: Report, classes: list[object]) -> Array:
     return ~np.asarray(missing)
 
 
-def decide_task(target: pd.Series) -> tuple[str, str]:
+def _decide_task(target: pd.Series) -> tuple[str, str]:
     """The task, and the reason for it."""
     distinct = target.nunique()
     if not pd.api.types.is_numeric_dtype(target):
@@ -49,23 +51,36 @@ def decide_task(target: pd.Series) -> tuple[str, str]:
     return "regression", f"it holds {distinct:,} different numbers"
 
 
-def as_labels(target: pd.Series, report: Report, exact: bool) -> pd.Series:
-    """Whole numbers or text. Unless `exact`, Yes, yes, Y and "Yes." become the commonest of them."""
-    if target.dtype.kind in "iu":
-        return target.astype(np.int64)
-    labels = values.to_text(target)
-    changes = {} if exact else values.usual_spellings(labels)
+def _labels(spelled: pd.Series, report: Report, exact: bool) -> pd.Series:
+    """Unless `exact`, Yes, yes, Y and "Yes." become the commonest of them."""
+    spellings = columns.commonest(*columns.distinct(spelled))[0]
+    if exact or max(map(len, spellings)) <= 2:  # a and A, or Aa and AA, are different labels
+        return spelled
+    usual: dict[str, str] = {}
+    changes = {
+        one: same for one in spellings if (same := usual.setdefault(values.label_key(one), one)) != one
+    }
     if changes:
         pairs = ", ".join(f"{old!r} as {new!r}" for old, new in list(changes.items())[:10])
-        report.say(f"Read the label {pairs} (`--text {shlex.quote(str(target.name))}` keeps them apart)")
-    return labels.replace(changes)
+        report.say(f"Read the label {pairs} (`--text {shlex.quote(str(spelled.name))}` keeps them apart)")
+    return spelled.replace(changes)
 
 
-def held_out(groups: Array, share: float, seed: int) -> Array:
-    """A mask of that share of each group, which leaves each group a row to train on."""
-    order = np.lexsort((np.random.default_rng(seed).random(len(groups)), groups))
-    steps = np.floor(np.arange(len(groups) + 1) * share + 1e-9)
-    mask = np.empty(len(groups), bool)
-    mask[order] = np.diff(steps) > 0
-    spent = np.bincount(groups, ~mask) == 0
-    return mask & ~spent[groups]  # type: ignore[no-any-return]
+def prepare(
+    cells: pd.Series, form: Form | None, args: Namespace, report: Report
+) -> tuple[pd.Series, str, str]:
+    """The target in the rows that have one, the task, and the reason for that unless `--task` gave it."""
+    if isinstance(form, Dates):
+        raise ValueError(f"the target {cells.name!r} holds dates: predict a number of days instead")
+    if args.task == "regression":
+        form = form if isinstance(form, Numbers) else Numbers(args.decimal)
+    elif reading.holds_names(cells):
+        form = None
+    target, exact = reading.typed(cells, form, strict=args.task == "regression"), cells.name in args.text
+    target = target[present(target, report, target.dropna().unique().tolist() if exact else [])]
+    task, reason = (args.task, "") if args.task else _decide_task(target)
+    if task == "regression":
+        return target.astype(float), task, reason
+    if target.dtype.kind in "if" and (target % 1 == 0).all():
+        return target.astype(np.int64), task, reason
+    return _labels(reading.typed(cells[target.index], None), report, exact), task, reason

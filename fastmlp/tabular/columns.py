@@ -1,360 +1,290 @@
-"""How each column is read: as numbers, a date, a time, a category or words, or not at all.
+"""How a column is read: as numbers, dates or times, as a category, as words, or not at all.
 
-A column becomes measures (reals, NaN where missing) and flags (0 or 1). scikit-learn's transformers do the
-fitting. Only what they found is kept, as JSON, so a saved model does not depend on their version.
+A cell gives measures (reals, NaN where missing), flags (0 or 1) and levels (positions in a category).
+`cell` says which, and `read` applies it once to each distinct value of a column.
 """
 
+import math
 import re
-from dataclasses import asdict, dataclass, field, replace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy.stats import mode
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.model_selection import KFold
-from sklearn.preprocessing import TargetEncoder
 
 from ..data.rows import Array
 from . import values
-from .frames import listing
+from .values import CellError, Dates, Form, Labels, Numbers
 
-MOST_LEVELS = 64  # of a category get a flag each
-MANY_CLASSES = 8  # only so many have a mean target, so from here on the flags must tell the levels apart
-MOST_LEVELS_FOR_MANY = 2_048
-MOST_WORDS = 256
-LEAST_CODES = 18  # with fewer values, a number has a bin for nearly each anyway
-MOST_STRAYS = 20  # other values that a column of numbers or dates may have
-FEW_ROWS = 64  # are looked up one by one, which spares them the fixed costs of pandas
-TEXT_ROWS, TEXT_LENGTH = 20_000, 2_000  # words are chosen from so many rows, and read from so many characters
-_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key|index|row_? ?(?:names?|number)?)$|^unnamed|^$)|[a-z]I[dD]$")
-_TOKEN = r"\w+"
-_CLOCK = r"^([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?$"
+Result = TypeVar("Result")
+MOST_STRAYS = 20  # distinct cells, and at most a tenth, that may be neither numbers nor dates among them
+TEXT_LENGTH = 2_000  # characters from which words are read
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Chinese
+_LOST_LEVELS = {"none", "na", "n/a", "null", "nan", "<na>", "#n/a"}  # which pandas reads as gaps
+
+
+class Reading(NamedTuple):
+    """What one cell gives."""
+
+    value: float  # to compare with the column's `span`: the number or the level's position; NaN for a gap
+    measures: Sequence[float] = ()
+    flags: Sequence[int] = ()
+    levels: Sequence[int] = ()
 
 
 @dataclass
 class Parts:
+    """What a column's cells give."""
+
     measures: list[Array] = field(default_factory=list)
     width: int = 0  # how many flags there are; flag `flags[i]` is set in row `rows[i]`
     rows: Array = field(default_factory=lambda: np.empty(0, int))
     flags: Array = field(default_factory=lambda: np.empty(0, int))
+    levels: list[Array] = field(default_factory=list)
+    values: Array = field(default_factory=lambda: np.empty(0))
 
 
-@dataclass
+def distinct(column: pd.Series) -> tuple[Array, list[Any]]:
+    """Each row's position among the column's distinct cells, and those cells. A gap is None."""
+    try:
+        codes, found = pd.factorize(column)
+    except TypeError:
+        problem = "has lists or dicts: each argument must be a string or a real number"
+        raise TypeError(f"column {column.name!r} {problem}") from None
+    cells = found.tolist() + [None] * bool((codes < 0).any())
+    return np.where(codes < 0, len(found), codes), cells
+
+
+def read_each(
+    column: pd.Series, read: Callable[[Any], Result], form: Form | None = None
+) -> tuple[Array, list[Result]]:
+    """`distinct`, with each cell read. An error names the cell."""
+    codes, cells = distinct(column)
+    results: list[Result] = []
+    try:
+        results.extend(map(read, cells))
+    except CellError as error:
+        raise error.at(column.name, int(np.argmax(codes == len(results))), cells[len(results)]) from None
+    if form is not None and (doubt := values.in_doubt(form, cells)):
+        raise doubt[1].at(column.name, int(np.argmax(codes == doubt[0])), cells[doubt[0]])
+    return codes, results
+
+
+def without(column: pd.Series, missing: Sequence[str]) -> pd.Series:
+    """The column with gaps for these cells."""
+    if not missing:
+        return column
+    if column.dtype.kind in "iuf":
+        return column.mask(column.isin(pd.to_numeric(list(missing), errors="coerce")))
+    labels = Labels(missing)
+    codes, found = read_each(column, labels.find)
+    return column.mask(np.array(found)[codes] >= 0)
+
+
+def parse(column: pd.Series, form: Form) -> Array:
+    """`form.parse` of each cell."""
+    if (typed := _parse_typed(column, form)) is not None:
+        return typed
+    codes, numbers = read_each(column, form.parse, form)
+    return np.array(numbers, float)[codes]
+
+
+def _parse_typed(column: pd.Series, form: Form) -> Array | None:
+    """The same without a loop, where the column's type leaves nothing to read."""
+    if isinstance(form, Numbers) and column.dtype.kind in "biuf":
+        return column.to_numpy(np.float64, na_value=np.nan)  # type: ignore[no-any-return]
+    if isinstance(form, Dates) and isinstance(column.dtype, pd.DatetimeTZDtype) and form.zone:
+        column = column.dt.tz_convert(values.zone_of(form.zone)).dt.tz_localize(None)
+    elif not (isinstance(form, Dates) and form.naive and pd.api.types.is_datetime64_dtype(column)):
+        return None
+    return (column.to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "us")  # type: ignore[no-any-return]
+
+
+def strays(column: pd.Series, form: Form) -> list[str]:
+    """The cells that do not fit the form, commonest first, with "<" and ">" for all limits."""
+
+    def stray(cell: Any) -> str | None:
+        try:
+            form.parse(cell)
+        except CellError as error:
+            if error.option in ("decimal", "dayfirst"):
+                raise
+            found = values.amount(values.plain(cell))
+            is_limit = found and found.bound and isinstance(form, Numbers) and found.unit in ("", form.unit)
+            return found.bound if found and is_limit else values.spell(cell)
+        return None
+
+    codes, found = read_each(column, stray)
+    return commonest(codes, found)[0]
+
+
+def commonest(codes: Array, labels: list[Any]) -> tuple[list[str], list[int]]:
+    """The labels of the distinct cells, without repeats or None and commonest first, and their rows."""
+    counts: Counter[str] = Counter()
+    for label, count in zip(labels, np.bincount(codes).tolist(), strict=True):
+        if label is not None:
+            counts[label] += count
+    order = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
+    return order, [counts[label] for label in order]
+
+
+def calendar(microseconds: Any) -> list[Any]:
+    """Days since 1970, the day of the year, month and week, and the hour: of one time or of an array."""
+    days = microseconds / 864e8
+    whole = days // 1
+    # Years that start in March end with their leap day, and their months follow a pattern of 153 days.
+    of_era = (whole + 719_468) % 146_097
+    year = (of_era - of_era // 1_460 + of_era // 36_524 - of_era // 146_096) // 365
+    from_march = of_era - (365 * year + year // 4 - year // 100)
+    day = from_march - (153 * ((5 * from_march + 2) // 153) + 2) // 5 + 1
+    leap = (year % 4 == 0) & ((year % 100 != 0) | (year == 0))
+    of_year = from_march - 305 + (from_march < 306) * (365 + leap)
+    return [days, of_year, day, (whole + 3) % 7, microseconds // 6e7 % 1_440 / 60]
+
+
+@dataclass(kw_only=True)
 class Column:
     """A column that is ignored, and the base of those that are read."""
 
     name: str
-    phrase: str
+    phrase: str  # for people
+    missing: Sequence[str] = ()  # further cells that are gaps
+    span: Sequence[float] | None = None  # a `value` beyond these two is unlike those of training
+    gaps: float = 1.0  # the chance of a gap
+    novelty: float = 1.0  # and of a value beyond the span
+
+    width = 0  # how many flags there are
+
+    @cached_property
+    def _missing(self) -> Labels:
+        return Labels(self.missing)
+
+    def cell(self, cell: Any) -> Reading:
+        return self._cell(None if self.missing and self._missing.find(cell) >= 0 else cell)
+
+    def _cell(self, cell: Any) -> Reading:
+        return Reading(math.nan)
 
     def read(self, column: pd.Series) -> Parts:
-        return Parts()
-
-
-@dataclass
-class Number(Column):
-    decimal: str | None = None
-
-    def read(self, column: pd.Series) -> Parts:
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-            return Parts([column.to_numpy(np.float64)])
-        column = _plain(column)
-        if not pd.api.types.is_numeric_dtype(column) and (truth := _truth(column)) is not None:
-            column = truth
-        shown = None if pd.api.types.is_numeric_dtype(column) else values.decimal_shown(column)
-        numbers = values.to_numbers(column, shown or self.decimal)
-        return Parts([numbers.to_numpy(np.float64, na_value=np.nan)])
-
-
-@dataclass
-class Date(Column):
-    dayfirst: bool | None = None
-
-    def read(self, column: pd.Series) -> Parts:
-        dates = values.to_dates(_plain(column), self.dayfirst)
-        days = (dates - pd.Timestamp(0).as_unit("us")) / pd.Timedelta(days=1).as_unit("us")
-        parts = (
-            days,
-            dates.dt.day_of_year,
-            dates.dt.day,
-            dates.dt.day_of_week,
-            dates.dt.hour + dates.dt.minute / 60,
+        codes, readings = read_each(without(column, self.missing), self._cell, getattr(self, "form", None))
+        found, measures, flags, levels = zip(*readings, strict=True)
+        counts = np.fromiter(map(len, flags), int)
+        rows = np.repeat(np.arange(len(codes)), counts[codes])
+        places = np.arange(len(rows)) + (counts.cumsum()[codes] - counts[codes].cumsum())[rows]
+        return Parts(
+            [measure[codes] for measure in np.array(measures, float).T],
+            self.width,
+            rows,
+            np.array([flag for some in flags for flag in some], int)[places],
+            [level[codes] for level in np.array(levels, np.int32).T],
+            np.array(found, float)[codes],
         )
-        return Parts([part.to_numpy(np.float64, na_value=np.nan) for part in parts])
 
 
-@dataclass
-class Clock(Column):
-    """A time of day, in hours."""
+@dataclass(kw_only=True)
+class Measure(Column):
+    """Numbers, dates or times of day."""
+
+    form: Form
+    # Cells such as "pending" are gaps with a flag each. "<" and ">" flag limits, such as <3 or 30+.
+    strays: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.width, self._strays = min(len(self.strays), MOST_STRAYS), Labels(self.strays)
+
+    def _measures(self, value: Any) -> list[Any]:
+        return calendar(value) if isinstance(self.form, Dates) else [value]
+
+    def _cell(self, cell: Any) -> Reading:
+        try:
+            value, flag = self.form.parse(cell), -1
+        except CellError as error:
+            if not self.strays:
+                raise
+            value, flag, found = math.nan, self._strays.find(cell), values.amount(values.plain(cell))
+            if flag < 0 and isinstance(self.form, Numbers) and found and found.bound in self.strays:
+                value, flag = self.form.value(found), self.strays.index(found.bound)
+            elif flag < 0 and error.option != "missing":
+                raise
+        return Reading(value, self._measures(value), (flag,) if 0 <= flag < self.width else ())
 
     def read(self, column: pd.Series) -> Parts:
-        cells = values.Cells(column)
-        fields = cells.present.str.extract(_CLOCK)
-        if (wrong := fields[0].isna()).any():
-            raise ValueError(
-                f"{cells.place(wrong.idxmax())} is not a time like the rest: correct or empty it"
-            )
-        hours, minutes, seconds = (fields[i].astype(float).fillna(0) for i in range(3))
-        hours = hours.where(fields[3].isna(), hours % 12 + 12 * (fields[3] == "pm"))
-        return Parts([cells.expand(hours + minutes / 60 + seconds / 3600).to_numpy(np.float64)])
+        if self.strays:
+            return super().read(column)
+        parsed = parse(without(column, self.missing), self.form)
+        return Parts(self._measures(parsed), values=parsed)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Category(Column):
-    """The commonest `flagged` levels have a flag. With more levels, `table` has measures for each."""
+    """The commonest `flagged` levels have a flag."""
 
     levels: list[str]  # commonest first; "" is missing
     flagged: int
-    table: list[list[float]]  # (measures, levels + 1); the last entry is for unseen levels
+    # Format 1 gives measures in place of a level: (measures, levels + 1), the last for unseen levels.
+    table: list[list[float]] | None = None
 
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {level: i for i, level in enumerate(self.levels)}
+    def __post_init__(self) -> None:
+        self.width, self._labels = self.flagged, Labels(self.levels)
+        lost = [i for i, level in enumerate(self.levels) if level.lower() in _LOST_LEVELS]
+        self._gap = self._labels.exact.get("", lost[0] if len(lost) == 1 else -1)
 
-    def codes(self, column: pd.Series) -> Array:
-        """Positions in `levels`, or -1. A new spelling of one level, such as YES for yes, counts as it."""
-        if len(column) <= FEW_ROWS:
-            known = [self._positions.get(cell) if type(cell) is str else None for cell in column.tolist()]
-            if None not in known:
-                return np.array(known)
-        rows, distinct = pd.factorize(_text(column))
-        levels = pd.Index(self.levels, dtype=str)
-        codes: Array = levels.get_indexer(distinct)
-        if (codes < 0).any():
-            codes[codes < 0] = levels.get_indexer(values.match_labels(distinct[codes < 0], self.levels))
-        return codes[rows]  # type: ignore[no-any-return]
+    def position(self, cell: Any) -> int:
+        """Among the levels, or -1. "None" and a gap stand for each other where training had only one."""
+        found = self._labels.find(cell)
+        return self._gap if found < 0 and values.plain(cell) in ("", *_LOST_LEVELS) else found
 
-    def read(self, column: pd.Series) -> Parts:
-        codes = self.codes(column)
-        rows = np.flatnonzero((codes >= 0) & (codes < self.flagged))
-        return Parts([measure[codes] for measure in self._measures], self.flagged, rows, codes[rows])
-
-    @cached_property
-    def _measures(self) -> Array:
-        return np.array(self.table, float)
+    def _cell(self, cell: Any) -> Reading:
+        i = self.position(cell)
+        value = i if (self.levels[i] if i >= 0 else values.spell(cell)) else math.nan
+        flags = (i,) if 0 <= i < self.flagged else ()
+        if self.table is None:
+            return Reading(value, (), flags, (i,))
+        return Reading(value, [measure[i] for measure in self.table], flags)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Coded(Category):
     """Whole numbers that stand for things, such as shops. They are read both as levels and as a number."""
 
-    decimal: str | None
+    form: Numbers
 
-    @cached_property
-    def _numbers(self) -> pd.Index:
-        return pd.Index([float(level or "nan") for level in self.levels])
-
-    def codes(self, column: pd.Series) -> Array:
-        return self._numbers.get_indexer(column)  # type: ignore[no-any-return]
-
-    def read(self, column: pd.Series) -> Parts:
-        (numbers,) = Number(self.name, "", self.decimal).read(column).measures
-        parts = super().read(pd.Series(numbers))
-        parts.measures.append(numbers)
-        return parts
+    def _cell(self, cell: Any) -> Reading:
+        number = self.form.parse(cell)
+        _, measures, flags, levels = super()._cell(number)
+        return Reading(number, [*measures, number], flags, levels)
 
 
-@dataclass
-class Mostly(Column):
-    """Numbers or dates among a few other values, such as "10+", which are missing but have a flag each."""
-
-    holds: values.Kind
-    convention: Any  # the decimal mark, or whether the day is first
-    strays: list[str]
-
-    def read(self, column: pd.Series) -> Parts:
-        text = _text(column)
-        parts = Category(self.name, "", self.strays, len(self.strays), []).read(text)
-        if _plain(column).dtype.kind not in "biufM":
-            column = text.where(_fits(text, self.holds))
-        parts.measures = KINDS[self.holds](self.name, "", self.convention).read(column).measures
-        return parts
-
-
-@dataclass
+@dataclass(kw_only=True)
 class Words(Column):
+    """Text, read as its length and a flag for each of the `words` that it holds."""
+
     words: list[str]
+    unspaced: bool = False  # whether to cut scripts without spaces into characters and pairs of them
 
-    def read(self, column: pd.Series) -> Parts:
-        rows, distinct = pd.factorize(_text(column).str.slice(0, TEXT_LENGTH))
-        counter = CountVectorizer(vocabulary=self.words, token_pattern=_TOKEN, binary=True, dtype=np.uint8)
-        lengths = distinct.str.len().to_numpy(np.float64)
-        return Parts([lengths[rows]], len(self.words), *counter.transform(distinct)[rows].nonzero())
+    def __post_init__(self) -> None:
+        self.width, self._flags = len(self.words), {word: i for i, word in enumerate(self.words)}
 
+    def tokens(self, text: str) -> set[str]:
+        text = text[:TEXT_LENGTH].lower()
+        if not self.unspaced:
+            return set(re.findall(r"\w+", text))
+        return {
+            *re.findall(rf"[{UNSPACED}]|[^\W{UNSPACED}]+", text),
+            *re.findall(f"(?=([{UNSPACED}]{{2}}))", text),
+        }
 
-KINDS: dict[str, Any] = {
-    "ignored": Column,
-    "number": Number,
-    "date": Date,
-    "clock": Clock,
-    "mostly": Mostly,
-    "category": Category,
-    "coded": Coded,
-    "words": Words,
-}
-
-
-def to_json(column: Column) -> dict[str, Any]:
-    return {"kind": next(name for name, kind in KINDS.items() if type(column) is kind), **asdict(column)}
+    def _cell(self, cell: Any) -> Reading:
+        text = values.spell(cell)
+        flags = sorted(self._flags[word] for word in self.tokens(text) & self._flags.keys())
+        return Reading((0 if flags else -1) if text else math.nan, (min(len(text), TEXT_LENGTH),), flags)
 
 
-def from_json(fields: dict[str, Any]) -> Column:
-    return KINDS[fields["kind"]](**{name: value for name, value in fields.items() if name != "kind"})  # type: ignore[no-any-return]
-
-
-def _plain(column: pd.Series) -> pd.Series:
-    """The column in a type that `values` reads."""
-    if column.dtype == object:
-        column = column.infer_objects()
-    if column.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: column {column.name!r}")
-    if column.dtype.kind == "m":
-        return column.dt.total_seconds()
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return column.dt.to_timestamp()
-    if isinstance(column.dtype, pd.SparseDtype):
-        return column.sparse.to_dense()
-    if column.dtype == object:
-        held = pd.api.types.infer_dtype(column)
-        if held in ("floating", "integer", "mixed-integer-float", "decimal", "boolean"):
-            return column.astype("Float64")
-        if held.startswith("mixed") and not column.map(pd.api.types.is_hashable).all():
-            raise TypeError(
-                f"column {column.name!r} has lists or dicts: each argument must be a string or a real number"
-            )
-    return column
-
-
-def _truth(column: pd.Series) -> pd.Series | None:
-    """A text column of True and False as numbers."""
-    text = _text(column).str.lower()
-    return text.map({"true": 1.0, "false": 0.0}) if text.isin(["true", "false", ""]).all() else None
-
-
-def _text(column: pd.Series) -> pd.Series:
-    return values.to_text(_plain(column) if column.dtype == object else column).fillna("").astype(str)
-
-
-def _fits(text: pd.Series, kind: values.Kind) -> Array:
-    rows, distinct = pd.factorize(text)
-    return values.looks_like(pd.Series(distinct).str.lower(), kind).to_numpy(bool)[rows]  # type: ignore[no-any-return]
-
-
-def _holds_times(column: pd.Series) -> bool:
-    def fit(rows: pd.Series) -> pd.Series:
-        return values.Cells(rows).present.str.match(_CLOCK)
-
-    return bool(fit(column.iloc[:200]).all() and len(every := fit(column)) and every.all())
-
-
-def _learn_mostly(name: str, column: pd.Series, kind: values.Kind) -> Column:
-    text = _text(column)
-    fits = _fits(text, kind)
-    strays = text[~fits & ~text.str.lower().isin(values.MISSING_WORDS)].value_counts().index.tolist()
-    shown = values.decimal_shown if kind == "number" else values.dayfirst_shown
-    phrase = f"mostly {kind}s, but also {listing(strays, 3)}"
-    return Mostly(name, phrase, kind, shown(text[fits]), strays[:MOST_STRAYS])
-
-
-def _learn_number(name: str, column: pd.Series) -> Column:
-    decimal = None if pd.api.types.is_numeric_dtype(column) else values.decimal_shown(column)
-    numbers = values.to_numbers(column, decimal)
-    if len(numbers) >= 20 and _ID_NAME.search(name) and numbers.is_unique and (numbers % 1 == 0).all():
-        return Column(name, "ignored: looks like an id")
-    return Number(name, "yes or no" if column.dtype.kind == "b" else "number", decimal)
-
-
-def _learn_words(name: str, text: pd.Series, most: int) -> Column | None:
-    sample = text.iloc[:: -(-len(text) // TEXT_ROWS)].str.slice(0, TEXT_LENGTH)
-    sample = sample[sample != ""]
-    if sample.str.contains(r"\w\W*\s\W*\w").mean() < 0.5:
-        return None
-    counter = CountVectorizer(token_pattern=_TOKEN, binary=True)
-    counts = np.asarray(counter.fit_transform(sample).sum(axis=0)).ravel()
-    chosen = np.argsort(-counts, kind="stable")[: min(most, int((counts >= 3).sum()))]
-    words = counter.get_feature_names_out()[chosen].tolist()
-    return Words(name, f"text ({len(words)} words)", words) if words else None
-
-
-def _learn_text(name: str, column: pd.Series, targets: Array, room: int, seed: int) -> tuple[Column, Parts]:
-    text = _text(column)
-    counts = text.value_counts(sort=False).sort_index().sort_values(ascending=False, kind="stable")
-    present = counts.drop("", errors="ignore")
-    if len(counts) == 1:
-        return Column(name, "ignored: constant" if len(present) else "ignored: empty"), Parts()
-    if len(present) >= 20 and len(present) > 0.5 * present.sum():
-        if words := _learn_words(name, text, min(MOST_WORDS, 4 * room)):
-            return words, words.read(text)
-        if len(present) > 0.95 * present.sum() and present.sum() > 0.95 * len(text):
-            return Column(name, "ignored: looks like an id"), Parts()
-    if not isinstance(column.dtype, pd.CategoricalDtype) and (usual := values.usual_spellings(text)):
-        return _learn_text(name, text.map(usual).fillna(text).astype("category"), targets, room, seed)
-    phrase, most = f"category ({len(present):,} value{'s' * (len(present) != 1)})", min(MOST_LEVELS, room)
-    if len(counts) <= most:
-        category = Category(name, phrase, counts.index.tolist(), len(counts), [])
-        return category, category.read(text)
-    counts = counts[: max(int((counts > 1).sum()), 1)]  # a level seen once stands in for unseen ones
-    if targets.shape[1] == MANY_CLASSES:
-        most = min(MOST_LEVELS_FOR_MANY, room)
-    category = Category(name, phrase, counts.index.tolist(), min(most, len(counts)), [])
-    codes, parts = category.codes(text), category.read(text)
-    table = [np.log([*counts, 1])]
-    parts.measures.append(table[0][codes])
-    for target in targets.T:
-        # A training row gets its level's mean over other rows, so that its own target cannot leak.
-        folds = KFold(min(5, len(text)), shuffle=True, random_state=seed)
-        encoder = TargetEncoder(target_type="continuous", smooth=5.0, cv=folds)
-        parts.measures.append(encoder.fit_transform(codes[:, None], target)[:, 0])
-        table.append(encoder.transform(np.r_[: len(counts), -1][:, None])[:, 0])
-    return replace(category, table=np.array(table).tolist()), parts
-
-
-def _are_codes(numbers: Array, targets: Array) -> bool:
-    """Whether these are many recurring whole numbers, among which neighbours have unrelated targets."""
-    known = np.abs(numbers) < 1e15
-    if not known.any() or (numbers[known] % 1).any():
-        return False
-    known &= numbers != mode(numbers[known]).mode  # which often means "none", and would swamp the rest
-    _, levels, counts = np.unique(numbers[known], return_inverse=True, return_counts=True)
-    if not LEAST_CODES <= len(counts) <= len(levels) / 6:
-        return False
-    weights = 1 / (1 / counts[1:] + 1 / counts[:-1])  # make each jump's variance by chance that of one row
-    for target in targets[known].T:
-        means = np.bincount(levels, target) / counts
-        noise = np.square(target - means[levels]).sum() / (len(levels) - len(counts))
-        jumps = weights * np.square(np.diff(means))
-        beyond_chance = jumps.mean() > noise * (1 + 5 * np.sqrt(3 / len(jumps)))
-        # Half the mean square jump is the variance between levels if their order means nothing.
-        if beyond_chance and (jumps - noise).sum() / weights.sum() / 2 > 0.4 * (target.var() - noise):
-            return True
-    return False
-
-
-def learn(name: str, column: pd.Series, targets: Array, room: int, seed: int) -> tuple[Column, Parts]:
-    """How to read a column, and its training rows so read. `room` is its share of the network's inputs."""
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
-    column = _plain(column)
-    kind = "text" if declared else values.infer_kind(column, typos=MOST_STRAYS)
-    if kind == "text":
-        if declared or not _holds_times(column):
-            return _learn_text(name, column, targets, room, seed)
-        reader: Column = Clock(name, "time of day")
-    elif values.infer_kind(column) != kind:
-        reader = _learn_mostly(name, column, kind)
-    elif kind == "number":
-        reader = _learn_number(name, column)
-    else:
-        reader = Date(name, "date", None if column.dtype.kind == "M" else values.dayfirst_shown(column))
-    parts = reader.read(column)
-    if parts.measures and np.isnan(parts.measures[0]).all():
-        return Column(name, "ignored: empty"), Parts()
-    if parts.measures and (parts.measures[0] == parts.measures[0][0]).all():
-        return Column(name, "ignored: constant"), Parts()
-    if isinstance(reader, Number) and _are_codes(numbers := parts.measures[0], targets):
-        category, levels = _learn_text(name, pd.Series(numbers), targets, room, seed)
-        if isinstance(category, Category):
-            levels.measures.append(numbers)
-            fields: dict[str, Any] = asdict(category) | {"phrase": f"number, and {category.phrase}"}
-            return Coded(**fields, decimal=reader.decimal), levels
-    return reader, parts
+def __getattr__(name: str) -> type:
+    """A pickle of format 1 names these classes. `format1.upgrade` reads their fields."""
+    if name in ("Number", "Date", "Clock", "Mostly"):
+        return type(name, (), {})
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

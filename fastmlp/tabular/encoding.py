@@ -28,6 +28,7 @@ class Table:
 
     measures: Array  # (rows, measures) float64
     flags: Any  # (rows, flags) CSR; the first is never set, so that a table of no columns has an input
+    levels: Array  # (rows, categories) int32
 
     @classmethod
     def join(cls, parts: list[Parts], rows: int) -> "Table":
@@ -35,15 +36,15 @@ class Table:
         starts = np.cumsum([1, *(part.width for part in parts)])
         shifted = [(part.rows, part.flags + start) for part, start in zip(parts, starts, strict=False)]
         places = np.concatenate([np.empty((2, 0), np.int32), *shifted], axis=1, dtype=np.int32)
-        return cls(
-            measures, sparse.csr_array((np.ones(places.shape[1], np.uint8), places), (rows, starts[-1]))
-        )
+        flags = sparse.csr_array((np.ones(places.shape[1], np.uint8), places), (rows, starts[-1]))
+        levels = np.column_stack([np.empty((rows, 0), np.int32), *(c for part in parts for c in part.levels)])
+        return cls(measures, flags, levels)
 
     def __len__(self) -> int:
         return len(self.measures)
 
     def __getitem__(self, rows: Array | slice) -> "Table":
-        return Table(self.measures[rows], self.flags[rows])
+        return Table(self.measures[rows], self.flags[rows], self.levels[rows])
 
 
 def _center_and_scale(x: Array) -> tuple[float, float]:
@@ -145,6 +146,6 @@ class Encoding:
             with np.errstate(over="ignore"):
                 z = ((x - self.center) / self.scale).clip(-1e6, 1e6)
             scaled[:] = z / np.sqrt(1 + (z / 3) ** 2)  # a smooth clip to (-3, 3)
-            gaps[:], flags[:] = missing[:, self.gaps], table.flags[rows].toarray()
+            gaps[:], flags[:] = missing[:, self.gaps], sparse.csr_array(table.flags[rows]).toarray()
             np.subtract(self._ramps(x), self.at_center, out=ramps)
         return result

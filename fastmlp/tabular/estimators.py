@@ -1,7 +1,5 @@
 """scikit-learn estimators that take a table as it comes."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -17,16 +15,17 @@ from ..estimators.inputs import class_factors
 from ..io import files
 from ..learner import MAX_THREADS
 from ..spec import options
-from . import columns, folds, screening, values
+from . import columns, folds, format1, inference, learning, screening
 from .encoding import Encoding, Table
 from .ensemble import Ensemble, train
-from .frames import as_frame, listing, require_columns
+from .frames import as_frame, listing
 from .members import Task
+from .schema import Schema
 from .targets import tame
+from .values import Numbers
 
 MOST_CLASSES = 2_000
 EFFORTS = ("fast", "default", "best")
-FLAG_ROOM = 4_096  # inputs that the columns' flags share
 
 
 def _target(y: Any, rows: int) -> pd.Series:
@@ -59,15 +58,6 @@ def _weights(sample_weight: Any, rows: int) -> Array:
     return np.broadcast_to(weights / weights.max(), rows)
 
 
-@contextlib.contextmanager
-def _reading_cells() -> Iterator[None]:
-    try:
-        yield
-    except values.AmbiguousValueError as error:
-        error.add_note("An estimator has no such option: convert the column to numbers or dates first.")
-        raise
-
-
 class _Tabular(BaseEstimator):  # type: ignore[misc]
     effort = "default"  # of a pickle from before there was a choice
 
@@ -97,7 +87,6 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
     ) -> None:
         """Train, and change the estimator only once that has succeeded."""
         threads, seed = self._threads(), int(check_random_state(self.random_state).randint(2**31 - 1))
-        require_columns(frame, frame.columns)
         options.one_of("effort", self.effort, EFFORTS)
         groups, time = folds.ranks("groups", groups, len(y)), folds.ranks("time", time, len(y))
         if not weights.all():
@@ -106,12 +95,11 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         targets = y[:, None]
         if classes:
             commonest = np.argsort(-np.bincount(y, minlength=classes), kind="stable")
-            targets = (targets == commonest[: 1 if classes == 2 else columns.MANY_CLASSES]).astype(np.float64)
-        room = max(FLAG_ROOM // frame.shape[1], 4)
-        with _reading_cells():
-            learnt = [columns.learn(name, column, targets, room, seed) for name, column in frame.items()]
-        readers, parts = [reader for reader, _ in learnt], [part for _, part in learnt]
-        del learnt
+            targets = (targets == commonest[: 1 if classes == 2 else learning.MANY_CLASSES]).astype(
+                np.float64
+            )
+        schema, parts = learning.learn(frame, named, targets)
+        readers = schema.columns
         uneven = weights / weights.mean() if np.ptp(weights) else None
         rng = np.random.default_rng(seed)
         if groups is None:
@@ -124,37 +112,31 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             return Task(table, y, uneven, classes, Encoding.fit(table, targets, rng), fold_of)
 
         for i in screening.noise(parts, targets, task_of, rng):
-            readers[i] = columns.Column(readers[i].name, "ignored: looks like noise")
+            readers[i] = columns.Column(name=readers[i].name, phrase="ignored: looks like noise")
             parts[i] = columns.Parts()
         task = task_of(parts)
         del parts
         ensemble = train(task, rng, threads, self.progress)
-        self._adopt(readers, named, ensemble, {})
+        self._adopt(Schema(readers, named), ensemble, {})
 
-    def _adopt(self, readers: list[columns.Column], named: bool, ensemble: Ensemble, metadata: Any) -> None:
-        self._readers, self._ensemble = readers, ensemble
-        self.columns_ = {reader.name: reader.phrase for reader in readers}
-        self.n_features_in_ = len(readers)
+    def _adopt(self, schema: Schema, ensemble: Ensemble, metadata: Any) -> None:
+        self._schema, self._ensemble = schema, ensemble
+        self.columns_ = {column.name: column.phrase for column in schema.columns}
+        self.n_features_in_ = len(schema.columns)
         self.metadata_: dict[str, Any] = dict(metadata)
         self.__dict__.pop("feature_names_in_", None)
-        if named:
+        if schema.named:
             self.feature_names_in_ = np.array(list(self.columns_), dtype=object)
 
     def _outputs(self, X: Any) -> Array:
         check_is_fitted(self)
-        frame, named = as_frame(X)
-        if not (named and hasattr(self, "feature_names_in_")):
-            if frame.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input"
-                )
-            frame = frame.set_axis(list(self.columns_), axis=1)
-        used = [reader for reader in self._readers if type(reader) is not columns.Column]
-        require_columns(frame, [reader.name for reader in used])
-        with _reading_cells():
-            table = Table.join([reader.read(frame[reader.name]) for reader in used], len(frame))
-        return self._ensemble.predict(table, self._threads())
+        return self._ensemble.predict(self._schema.read(X, type(self).__name__), self._threads())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_readers" in state:
+            named = "feature_names_in_" in state
+            state["_schema"] = format1.upgrade(state.pop("_readers"), named, state["metadata_"])
+        super().__setstate__(state)
 
     def _target_json(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -167,8 +149,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         header = {
             "effort": self.effort,
             "random_state": int(seed) if isinstance(seed, int | np.integer) else None,
-            "columns": [columns.to_json(reader) for reader in self._readers],
-            "named": hasattr(self, "feature_names_in_"),
+            "schema": self._schema.to_json(),
             "ensemble": ensemble,
             "metadata": self.metadata_,
         }
@@ -262,7 +243,8 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         target, weights = _target(y, len(frame)), _weights(sample_weight, len(frame))
         if target.dtype.kind in "mM":
             raise ValueError(f"y must be numbers, not {target.dtype}: convert it, for example to days")
-        numbers = values.to_numbers(target).to_numpy(np.float64, na_value=np.nan)
+        form: Any = inference.forms_of(target.to_frame(), {"y": Numbers()})["y"]
+        numbers = columns.parse(target, form)
         if not (finite := np.isfinite(numbers)).all():
             raise ValueError(f"y is infinite or missing (NaN) in row {np.argmin(finite) + 1}: drop such rows")
         weights = tame(numbers, weights)
@@ -297,9 +279,12 @@ def load(path: files.FilePath) -> TabularClassifier | TabularRegressor:
             model = TabularRegressor(random_state=header["random_state"])
             model._scaling = np.asarray_chkfinite(header["scaling"], float).reshape(5).tolist()
         model.effort = header.get("effort", "default")
-        readers = [columns.from_json(fields) for fields in header["columns"]]
+        if "schema" in header:
+            schema = Schema.from_json(header["schema"])
+        else:
+            schema = format1.upgrade(header["columns"], header["named"], header["metadata"])
         ensemble = Ensemble.unpack(header["ensemble"], arrays)
-        blank = Table.join([reader.read(pd.Series([np.nan])) for reader in readers], 1)
+        blank = Table.join([reader.read(pd.Series([np.nan])) for reader in schema.used], 1)
         ensemble.check(blank, len(header.get("classes", [None])))
-        model._adopt(readers, header["named"], ensemble, header["metadata"])
+        model._adopt(schema, ensemble, header["metadata"])
         return model

@@ -2,13 +2,12 @@
 
 import csv
 import re
+import warnings
 from collections import Counter
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
-import pandas as pd
-
-from fastmlp.tabular.values import MISSING_WORDS, looks_like
+from .values import MISSING_WORDS, SYMBOLS, CellError, amount, moment, plain
 
 MAX_COLUMNS = 20_000
 _MAX_TITLE_ROWS = 30
@@ -19,7 +18,22 @@ class Layout(NamedTuple):
     names: list[str]  # "" for a column without one
     skip: int  # lines above the first data row
     sample: list[list[str]]  # the first data rows
-    typed: list[int]  # the columns that hold numbers or dates
+    typed: dict[int, str]  # the columns that hold a "number" or a "date"
+
+
+def _kind(cell: str) -> str:
+    """Whether the cell is written as a "number" or a "date", or as neither."""
+    found = amount(plain(cell))
+    if (
+        found
+        and (not found.unit_first or found.unit in SYMBOLS)
+        and (not found.unit.isalpha() or " " in cell)
+    ):
+        return "number"
+    try:
+        return "date" if re.search(r"\d", cell) and moment(cell, True) else ""
+    except CellError:
+        return ""
 
 
 def find_layout(lines: list[str], header: bool, expected: Collection[str]) -> Layout:
@@ -27,7 +41,7 @@ def find_layout(lines: list[str], header: bool, expected: Collection[str]) -> La
     declared = re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE) if lines else None
     if declared:
         lines = ["\n", *lines[1:]]
-    separator = declared[1] if declared else max("\t;|,", key=lambda mark: _fit(lines, mark))
+    separator = declared[1] if declared else max("\t;|, ", key=lambda mark: _fit(lines, mark))
     rows, ends = split_rows(lines, separator)
     filled = [row for row in rows if any(row)]
     if not filled:
@@ -37,74 +51,94 @@ def find_layout(lines: list[str], header: bool, expected: Collection[str]) -> La
 
     # The last rows are below any titles, so they show which columns are in use and which hold values.
     body = filled[-min(20, (len(filled) + 1) // 2) :]
-    cells = pd.Series(
-        sorted({cell.lower() for row in filled[:_MAX_TITLE_ROWS] + body for cell in row}), dtype=str
-    )
-    values = {*cells[looks_like(cells, "number") | looks_like(cells, "date")]}
-    values |= {cell for cell in cells if re.fullmatch(r"[-+$€£]?[\d.,]+( [a-z]+| ?[$€£])?", cell)}
-    used = _usual_columns([[bool(cell) for cell in row] for row in body])
-    typed = _usual_columns([[cell.lower() in values for cell in row] for row in body])
-
-    def at(row: list[str], columns: list[int]) -> list[str]:
-        return [row[column].lower() if column < len(row) else "" for column in columns]
-
-    def is_wording(row: list[str]) -> bool:
-        return bool(typed) and not any(
-            cell in values
-            or (cell in MISSING_WORDS and not (column == 0 and len(typed) > 1) and cell not in expected)
-            for column, cell in zip(typed, at(row, typed), strict=True)
-        )
-
+    used = list(_usual(body, bool))
+    typed = _usual(body, _kind)
     top = [index for index, row in enumerate(rows) if any(row)][:_MAX_TITLE_ROWS]
     if not header:
-        titles = [
-            i for i in top if len(used) > 1 and not any(rows[i][1:]) and rows[i][0].lower() not in values
-        ]
+        titles = [i for i in top if len(used) > 1 and not any(rows[i][1:]) and not _kind(rows[i][0])]
         start = next((i for i in top if i not in titles or (len(rows[i]) > 1 and 0 not in typed)), top[0])
         width = max(len(rows[start]), _usual_width(filled)[0])
         return Layout(separator, [""] * width, ends[start - 1] if start else 0, rows[start:], typed)
 
-    full = [i for i in top if all(at(rows[i], [column for column in used if column] or used))]
-    wide = [i for i in top if i in full or 2 * sum(map(bool, rows[i])) > len(used)]
-    start = next((i for i in full if is_wording(rows[i])), (wide or top)[0])
-    names, below = rows[start], [row for row in rows[start + 1 :] if any(row)]
-    if not _is_header(names, below, expected, values, typed):
+    start = _header_row(rows, top, used, typed, expected)
+    names, rest = rows[start], [i for i in range(start + 1, len(rows)) if any(rows[i])]
+    if len(rest) > 1 and re.fullmatch("[-\u2013\u2014=]+", "".join(rows[rest[0]])):  # no units, or a rule
+        warnings.warn("left out the row of dashes under the column names", stacklevel=1)
+        start = rest.pop(0)
+    below = [rows[i] for i in rest]
+    if used[-1:] == [len(names)] and 0 < len(below) == len(
+        {row[0] for row in below if len(row) > len(names)}
+    ):
+        names = ["", *names]  # R writes a name before each row, and none above those
+    if not _is_header(names, below, expected, typed):
         raise ValueError(
             f"line {ends[start]} ({separator.join(names)[:60]}) looks like data, not column names: "
             "if the file has no header, give `--no-header` (`header=False` in Python)"
         )
-    under = set(at(below[0], typed)) - MISSING_WORDS if len(below) > 2 else set()
-    if under and not under & values and (len(typed) > 1 or not all(at(below[0], used))):
+    first = below[0] if len(below) > 2 else []
+    under = {cell for cell in _at(first, typed) if plain(cell) not in MISSING_WORDS}
+    sparse = not all(cell.strip("-") for cell in _at(first, used))
+    if under and not any(map(_kind, under)) and (len(typed) > 1 or sparse):
         raise ValueError(
-            f"the row under the column names ({separator.join(below[0])[:60]}) looks like units or a second "
+            f"the row under the column names ({separator.join(first)[:60]}) looks like units or a second "
             "header: keep one row of names"
         )
     return Layout(separator, names, ends[start], below, typed)
 
 
+def _at(row: list[str], columns: Iterable[int]) -> list[str]:
+    return [row[column] if column < len(row) else "" for column in columns]
+
+
+def _header_row(
+    rows: list[list[str]], top: list[int], used: list[int], typed: dict[int, str], expected: Collection[str]
+) -> int:
+    """The first wide row, unless that is a title: then words over the columns of values follow it."""
+    full = [i for i in top if all(_at(rows[i], [column for column in used if column] or used))]
+    wide = [i for i in top if i in full or 2 * sum(map(bool, rows[i])) > len(used)] or top
+    for i in wide if typed else ():
+        over = dict(zip(typed, _at(rows[i], typed), strict=True))
+        if list(map(_kind, over.values())) == list(typed.values()):  # the data has begun
+            break
+        gaps = [
+            plain(cell) in MISSING_WORDS - {*expected} for at, cell in over.items() if at or len(over) == 1
+        ]
+        recurs = any(
+            a == b != ""
+            for row in rows[i + 1 :]
+            if row != rows[i]
+            for a, b in zip(row, rows[i], strict=False)
+        )
+        if i in full and not (any(map(_kind, over.values())) or any(gaps) or recurs):
+            return i
+    return wide[0]
+
+
 def _is_header(
-    names: list[str], below: list[list[str]], expected: Collection[str], values: set[str], typed: list[int]
+    names: list[str], below: list[list[str]], expected: Collection[str], typed: dict[int, str]
 ) -> bool:
     lower = [name.lower() for name in names]
-    if any(name in expected and name not in values for name in lower) or set(lower) <= set(expected):
+    if any(name in expected and not _kind(name) for name in lower) or set(lower) <= set(expected):
         return True
     if not typed:  # among text, a row is data when each of its cells comes up again in its column
         others = [row for row in below if row != names]
         return not all(any(row[i : i + 1] == [name] for row in others) for i, name in enumerate(names))
-    over_values = [lower[column] for column in typed if column < len(lower) and lower[column]]
-    if not any(name in values for name in over_values):
-        return True
-    if any(name not in values and name not in MISSING_WORDS for name in over_values):
+    over = [name for name in _at(lower, typed) if name]
+    if not any(map(_kind, over)) or any(not _kind(name) and name not in MISSING_WORDS for name in over):
         return True
     # Columns may be named by counting, from 0 or in years.
-    counts = [int(name) for name in over_values if re.fullmatch("[0-9]{1,4}", name)]
-    if len(counts) < max(2, len(over_values)):
+    counts = [int(name) for name in over if re.fullmatch("[0-9]{1,4}", name)]
+    if len(counts) < len(over) or counts != list(range(counts[0], counts[0] + len(counts))):
         return False
-    return (counts[0] == 0 or counts[0] >= 1900) and counts == list(range(counts[0], counts[0] + len(counts)))
+    no_years = not any(re.fullmatch(r"\d{4}", cell) for row in below for cell in _at(row, typed))
+    return (1900 <= counts[0] <= 2100 and (no_years or len(counts) > 1)) or (
+        counts[0] == 0 and len(counts) > 1
+    )
 
 
 def split_rows(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
     """Rows of trimmed cells, and the line on which each ends."""
+    lines = [line.strip() for line in lines] if separator == " " else lines
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, ends = [], []
     try:
@@ -121,10 +155,10 @@ def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
     return max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(0, 0))
 
 
-def _usual_columns(marks: list[list[bool]]) -> list[int]:
-    """The columns that are marked in more than half the rows."""
-    counts = Counter(column for row in marks for column, mark in enumerate(row) if mark)
-    return sorted(column for column, count in counts.items() if 2 * count > len(marks))
+def _usual(rows: list[list[str]], mark: Callable[[str], Any]) -> dict[int, Any]:
+    """The columns in which more than half the rows have one mark, and that mark."""
+    counts = Counter((column, found) for row in rows for column, found in enumerate(map(mark, row)) if found)
+    return dict(sorted(pair for pair, count in counts.items() if 2 * count > len(rows)))
 
 
 def _fit(lines: list[str], separator: str) -> float:
@@ -134,5 +168,9 @@ def _fit(lines: list[str], separator: str) -> float:
     if not split or (2 * len(split) < len(rows) and len(rows[-1]) == 1):
         return 0.5 if separator == "," else 0
     width, count = _usual_width(split)
+    if (
+        separator == " "
+    ):  # only where nothing else parts the cells, and they are not one phrase such as "5 kg"
+        return 0.75 * (count + 1 > 0.8 * len(rows) and len(_usual(split[-20:], _kind)) >= 2)
     first = next(row for row in split if len(row) >= width)
     return count + 3 * (not any(re.fullmatch(r"[-\d.,]+", cell) for cell in first))

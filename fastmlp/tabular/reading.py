@@ -1,25 +1,32 @@
-"""Read CSV, TSV and Parquet files into data frames with typed columns."""
+"""Read CSV, TSV, JSON Lines and Parquet files into data frames."""
 
 import gzip
 import io
 import itertools
+import json
 import os
 import re
+import sys
 import unicodedata
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fastmlp.io.idx import GZIP_MAGIC
-from fastmlp.optional import require
-from fastmlp.tabular import footers, values
-from fastmlp.tabular.layout import MAX_COLUMNS, Layout, find_layout
-from fastmlp.tabular.values import Cells, Kind
+from ..io.idx import GZIP_MAGIC
+from ..optional import require
+from . import columns, footers, inference, values
+from .frames import from_records, listing
+from .layout import MAX_COLUMNS, Layout, find_layout
+from .values import CellError, Dates, Form, Numbers
+
+Kind = Literal["number", "date", "text"]
+Source = str | os.PathLike[str]
 
 MAX_BYTES = 2**30
 MAX_CELLS = 250_000_000
@@ -27,10 +34,18 @@ _SAMPLE_LINES = 200
 _MAX_TYPOS = 5
 _FEW_LABELS = 20
 _MISSING = ["NaN", *(spell(word) for word in values.MISSING_WORDS for spell in (str, str.upper, str.title))]
+_FORMS: dict[str, Form | None] = {"number": Numbers(), "date": Dates(), "text": None}
+
+
+class Sheet(NamedTuple):
+    """A file's cells: plain numbers parsed, and all else as it is written."""
+
+    frame: pd.DataFrame
+    usual: str | None = None  # the decimal mark of the parsed numbers; "" if the separator hints at either
 
 
 def read_table(
-    path: str | os.PathLike[str],
+    path: Source,
     header: bool = True,
     *,
     target: str | None = None,
@@ -38,114 +53,150 @@ def read_table(
     infer: bool = True,
     decimal: str | None = None,
     dayfirst: bool | None = None,
+    missing: Sequence[str] = (),
     encoding: str | None = None,
     names: Sequence[Sequence[str]] = (),
 ) -> pd.DataFrame:
-    """Read a CSV or TSV file (gzipped or not) or a Parquet file, with one row for each data row, in order.
+    """Read a CSV, TSV or JSON Lines file (gzipped or not) or a Parquet file: its data rows, in order.
 
     The limits are 1 GiB unpacked, 20,000 columns and 250 million cells. Titles, blank rows, repeats of the
     header, subtotals, and totals or notes at the end are not data. With `header=False` the columns are named
     "1", "2", ..., or by the list in `names` that has a name for each.
 
     `target` names the column of labels, which are kept as they are spelled. `kinds` fixes how columns are
-    read, and their spelling. `decimal` and `dayfirst` settle values such as 1,234 and 01/02/2024.
-    The frame's `attrs` hold the `kinds`, `decimal` and `dayfirst` that were used. To read another file in
-    the same way, pass those with `infer=False`: further columns then stay text, and the two conventions
-    yield to what that file shows.
+    read, and their spelling. `decimal` and `dayfirst` settle values such as 1,234 and 01/02/2024, and
+    `missing` lists further values that are gaps. The frame's `attrs` hold the `kinds`, `decimal` and
+    `dayfirst` that were used. To read another file in the same way, pass those with `infer=False`: further
+    columns then stay text.
     """
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
-    try:
-        data = _read_bytes(path)
-        if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\0" in data):
-            frame, point, usual = _read_parquet(data), None, None
-        else:
-            frame, point, usual = _read_text(
-                data, header, target, kinds or {}, infer, decimal, encoding, names
-            )
-        del data
-        if frame.empty:
-            raise ValueError("the table has no data rows")
-        spelling = {_match(frame.columns, name): name for name in kinds or {}}
-        frame = frame.rename(columns={old: new for old, new in spelling.items() if new not in frame})
-        label = None if target is None else find_column(frame, target)
-        written = {name: Cells(column) for name, column in frame.items() if column.dtype.kind not in "biufM"}
-        columns = dict(frame.items()) | written
-        found = {
-            name: (kinds or {}).get(name) or _kind(column, name == label, infer)
-            for name, column in columns.items()
-        }
-        points = [values.decimal_shown(written[name]) for name in written if found[name] == "number"]
-        orders = [values.dayfirst_shown(written[name]) for name in written if found[name] == "date"]
-        decimal = _settle(decimal, [point, *points], infer)
-        dayfirst = _settle(dayfirst, orders, infer)
+    kinds = kinds or {}
+    if decimal not in (None, ".", ",") or not _FORMS.keys() >= {*kinds.values()}:
+        raise ValueError("decimal must be '.' or ',', and each kind 'number', 'date' or 'text'")
+    if not infer:
+        text: Collection[str] | None = None
+    else:
+        text = [*(name for name, kind in kinds.items() if kind == "text"), *[target] * (target is not None)]  # type: ignore[list-item]
+    known = [*kinds, *([] if target is None else [target])]
+    frame, usual = read_sheet(path, header, known, text, decimal, missing, encoding, names)
+    frame = respelled(frame, kinds)
+    fixed = {name: _FORMS[kinds.get(name, "text")] for name in frame if name in kinds or not infer}
+    label = None if target is None else find_column(frame, target)
+    if label is not None and label not in fixed and holds_names(frame[label]):
+        fixed[label] = None
+    with values.naming(path):
+        forms = inference.forms_of(frame, fixed, decimal, dayfirst, usual)
         table = pd.DataFrame(
-            {name: values.convert(columns[name], found[name], decimal or usual, dayfirst) for name in frame},
-            copy=False,
+            {name: typed(frame[name], forms[name], name in fixed) for name in frame}, copy=False
         )
-    except ValueError as error:
-        ambiguous = isinstance(error, values.AmbiguousValueError)
-        raise (values.AmbiguousValueError if ambiguous else ValueError)(f"{path}: {error}") from error
-    if label is not None and table[label].dtype == np.float64:
-        labels = table[label].dropna()
-        if ((labels == labels.round()) & (labels.abs() < 2**53)).all():  # label 1 must not become 1.0
-            table[label] = table[label].astype("Int64" if table[label].hasnans else np.int64)
-    table.attrs = {"kinds": found, "decimal": decimal, "dayfirst": dayfirst}
+    if label is not None and table[label].dtype == np.float64 and _whole(table[label].dropna()):
+        table[label] = table[label].astype("Int64" if table[label].hasnans else np.int64)  # label 1, not 1.0
+    found = {"M": "date", "f": "number", "i": "number"}
+    table.attrs = {"kinds": {name: found.get(kind.kind, "text") for name, kind in table.dtypes.items()}}
+    for option in ("decimal", "dayfirst"):
+        chosen = {getattr(form, option, None) for form in forms.values()} - {None, ""}
+        table.attrs[option] = chosen.pop() if len(chosen) == 1 else None
     return table
+
+
+def _whole(numbers: Any) -> bool:
+    return bool(((numbers % 1 == 0) & (abs(numbers) < 2**53)).all())
+
+
+def holds_names(labels: pd.Series) -> bool:
+    """A few labels are numbers only if nothing is lost: "None", "5 stars" and 3.1 beside 3.10 are names."""
+    texts = {values.spell(cell) for cell in columns.distinct(labels)[1]}
+    texts = {text for text in texts if text.lower() not in values.MISSING_WORDS - {"none", "unknown"}}
+    decimals = [text for text in texts if re.search(r"\.\d*[1-9]", text)]
+    merges = len({text.rstrip("0") for text in decimals}) < len(decimals)
+    return len(texts) <= _FEW_LABELS and (
+        merges or any(re.search(r"[^\d\s.,eE+$€£-]", text) for text in texts)
+    )
+
+
+def typed(column: pd.Series, form: Form | None, strict: bool = True) -> pd.Series:
+    """The column as numbers, dates or text. Unless `strict`, one with more than a few strays stays text."""
+    if isinstance(form, Numbers) and column.dtype == np.int64:
+        return column
+    if isinstance(form, Numbers | Dates):
+        try:
+            parsed = pd.Series(columns.parse(column, form), column.index, name=column.name)
+        except CellError:
+            if strict or len(columns.strays(column, form)) <= _MAX_TYPOS:
+                raise
+        else:
+            if isinstance(form, Dates):
+                return pd.Series(parsed.to_numpy().astype("M8[us]"), column.index, name=column.name)
+            return parsed.astype(np.int64) if column.dtype.kind == "O" and _whole(parsed) else parsed
+    codes, texts = columns.read_each(column, lambda cell: values.spell(cell) or None)
+    return pd.Series(pd.Series(texts, dtype=str).array.take(codes), column.index, name=column.name)
 
 
 def find_column(frame: pd.DataFrame, name: str) -> Any:
     """The column called `name`, ignoring case, spaces, underscores and a last ?, : or *, if only one fits."""
-    column = _match(frame.columns, name)
-    if column is None:
-        listed = ", ".join(map(repr, frame.columns[:100])) + (", ..." if frame.shape[1] > 100 else "")
-        raise ValueError(f"no single column is named {name!r}; the columns are {listed}")
+    if (column := _matches(frame.columns, [name]).get(name)) is None:
+        raise ValueError(f"no single column is named {name!r}; the columns are {listing(frame.columns, 100)}")
     return column
+
+
+def respelled(frame: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
+    """The frame with these names for the columns that `find_column` would find by them."""
+    return frame.rename(
+        columns={old: new for new, old in _matches(frame.columns, names).items() if old not in names}
+    )
 
 
 def _key(name: object) -> str:
     return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", str(name)).casefold()).rstrip("?:*")
 
 
-def _match(columns: pd.Index, name: str) -> Any:
-    if name in columns:
-        return name
-    key = _key(name)
-    matches = [column for column in columns if _key(column) == key]
-    return matches[0] if len(matches) == 1 else None
+def _matches(present: Iterable[str], names: Iterable[str]) -> dict[str, str]:
+    """From each name to its column, if it has one."""
+    keys = {column: _key(column) for column in present}
+    counts = Counter(keys.values())
+    loose = {key: column for column, key in keys.items() if counts[key] == 1}
+    return {
+        name: name if name in keys else loose[_key(name)]
+        for name in names
+        if name in keys or _key(name) in loose
+    }
 
 
-def _settle(given: Any, shown: Iterable[Any], given_wins: bool) -> Any:
-    """Choose a convention from the caller's and the one on which the file's columns agree."""
-    seen = set(shown) - {None}
-    return seen.pop() if len(seen) == 1 and (given is None or not given_wins) else given
+def read_sheet(
+    path: Source,
+    header: bool,
+    known: Collection[str],
+    text: Collection[str] | None,
+    decimal: str | None = None,
+    missing: Sequence[str] = (),
+    encoding: str | None = None,
+    choices: Sequence[Sequence[str]] = (),
+) -> Sheet:
+    """The cells of a file, or of standard input for "-". Columns in `text`, or all with None, are not parsed.
+
+    `known` are names that the caller expects, and `choices` lists of them for a file without a header.
+    """
+    try:
+        data = _read_bytes(path)
+        if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\0" in data):
+            frame, usual = Sheet(_read_parquet(data))
+        elif re.match(rb'\s*\{\s*"', data := _as_utf8(data, encoding)):
+            frame, usual = Sheet(_read_records(data, known))
+        else:
+            frame, usual = _read_text(data, header, known, text, decimal, choices)
+        if frame.empty:
+            raise ValueError("the table has no data rows")
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    if missing:
+        frame = pd.DataFrame({name: columns.without(column, missing) for name, column in frame.items()})
+    return Sheet(frame, usual)
 
 
-def _kind(column: pd.Series | Cells, is_target: bool, infer: bool) -> Kind:
-    if not infer:
-        return "text"
-    if is_target and isinstance(column, pd.Series) and pd.api.types.is_bool_dtype(column):
-        return "text"
-    kind = values.infer_kind(column, _MAX_TYPOS)
-    if is_target and isinstance(column, Cells) and len(column.words) <= _FEW_LABELS:
-        # A few labels are numbers only if nothing is lost: "None", "5 stars" and 1.1 beside 1.10 are names.
-        labels = values.to_text(column).dropna().drop_duplicates()
-        labels = labels[~labels.str.lower().isin(values.MISSING_WORDS - {"none", "unknown"})]
-        decimals = labels[labels.str.contains(r"\.\d*[1-9]")]
-        distinct = decimals.str.rstrip("0").is_unique
-        return (
-            kind
-            if kind == "number" and distinct and not labels.str.contains(r"[^\d\s.,eE+$€£-]").any()
-            else "text"
-        )
-    return kind
-
-
-def _read_bytes(path: str | os.PathLike[str]) -> bytes:
+def _read_bytes(path: Source) -> bytes:
     too_large = "the table is larger than 1 GiB, which is the limit"
-    if Path(path).stat().st_size > MAX_BYTES:
+    if path != "-" and Path(path).stat().st_size > MAX_BYTES:
         raise ValueError(too_large)
-    with open(path, "rb") as file:
+    with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
         data = io.BytesIO()
         try:
@@ -180,17 +231,8 @@ def _read_parquet(data: bytes) -> pd.DataFrame:
     return frame
 
 
-def _read_text(
-    data: bytes,
-    header: bool,
-    target: str | None,
-    kinds: Mapping[str, Kind],
-    infer: bool,
-    decimal: str | None,
-    encoding: str | None,
-    choices: Sequence[Sequence[str]],
-) -> tuple[pd.DataFrame, str | None, str | None]:
-    """The table, its plain numbers parsed; the decimal mark they show; the `decimal` to use otherwise."""
+def _as_utf8(data: bytes, encoding: str | None) -> bytes:
+    """The text in UTF-8, with Unix line ends."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ValueError("this is a workbook or an archive: save the table as CSV")
     try:
@@ -204,47 +246,64 @@ def _read_text(
         raise ValueError(
             "the file holds NUL bytes: it is not a text table, or it needs `--encoding utf-16-le`"
         )
-    stream = io.BytesIO((text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).encode())
-    del text
-    lines = [line.decode() for line in itertools.islice(stream, _SAMPLE_LINES)]
-    layout = find_layout(lines, header, {name.lower() for name in (*kinds, target) if name})
+    return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).encode()
+
+
+def _read_records(data: bytes, known: Collection[str]) -> pd.DataFrame:
+    """JSON Lines. Each record must have the `known` keys that any has; it may lack others."""
+    records = []
+    for number, line in enumerate(io.BytesIO(data), 1):
+        try:
+            records += [json.loads(line)] if line.strip() else []
+        except (RecursionError, ValueError) as error:
+            raise ValueError(f"line {number} is not one JSON object ({error})") from None
+        if not isinstance(records[-1] if records else {}, dict):
+            raise ValueError(f"line {number} is not one JSON object")
+    keys = dict.fromkeys(key for record in records for key in record)
+    _check_size(len(records), len(keys))
+    optional = dict.fromkeys(keys.keys() - _matches(keys, known).values())
+    return from_records([optional | record for record in records], list(keys))
+
+
+def _read_text(
+    data: bytes,
+    header: bool,
+    known: Collection[str],
+    text: Collection[str] | None,
+    decimal: str | None,
+    choices: Sequence[Sequence[str]],
+) -> Sheet:
+    lines = [line.decode() for line in itertools.islice(io.BytesIO(data), _SAMPLE_LINES)]
+    layout = find_layout(lines, header, {name.lower() for name in known})
     if choices and not header:
         layout = layout._replace(names=_choose_names(layout, choices))
-    _check_size(stream.getvalue().count(b"\n"), len(layout.names))
+    _check_size(data.count(b"\n"), len(layout.names))
     start = len("".join(lines[: layout.skip]).encode())
-    body = footers.without_notes(stream.getvalue(), start, layout)
-    stream = io.BytesIO(footers.without_headers(body, start, layout) if header else body)
-    del body
-    names = _column_names(layout.names, target)
-    wanted = {_match(names, name): kind for name, kind in kinds.items()}
+    data = footers.without_notes(data, start, layout)
+    data = footers.without_headers(data, start, layout) if header else data
+    names = _column_names(layout.names, known)
 
     # pandas parses the columns that start with plain numbers. If one holds more, it is read again as text.
-    plain, point = _plain_columns(layout, decimal if infer else None)
-    plain = {i for i in plain if wanted.get(names[i], "number" if infer else "text") == "number"}
-    if target is not None and (label := _match(names, target)) is not None:
-        at = names.get_loc(label)
-        plain -= {at} if len({tuple(row[at : at + 1]) for row in layout.sample}) <= 2 * _FEW_LABELS else set()
-    worded = _worded_columns(layout) - plain
-    frame = _parse(stream, start, layout, plain, point, worded)
-    mixed = {i for i in plain if frame[i].dtype.kind not in "if"}
-    if mixed or any(pd.api.types.infer_dtype(frame[i]) != "string" for i in worded):
-        frame = _parse(stream, start, layout, plain - mixed, point)
+    plain, point = _plain_columns(layout, decimal)
+    as_text = set(names if text is None else _matches(names, text).values())
+    plain = {i for i in plain if names[i] not in as_text}
+    frame = _parse(data, start, layout, plain, point)
+    if mixed := {i for i in plain if frame[i].dtype.kind not in "if"}:
+        frame = _parse(data, start, layout, plain := plain - mixed, point)
     blank = frame.isna().all(axis=1) & (len(names) > 1)
-    if blank.any() and plain - mixed:  # a row of "NA" is data, and a row of nothing is not
-        blank = _parse(stream, start, layout, set(), point).isna().all(axis=1)
+    if blank.any() and plain:  # a row of "NA" is data, and a row of nothing is not
+        blank = _parse(data, start, layout, set(), point).isna().all(axis=1)
     frame = frame[~blank].reset_index(drop=True) if blank.any() else frame
 
     empty = frame.isna()
     if (extra := ~empty.iloc[:, len(names) :].all(axis=1)).any():
         raise ValueError(f"data row {extra.idxmax() + 1} {_too_many(layout)}")
     unused = {
-        i for i, name in enumerate(layout.names) if not name and names[i] not in wanted and empty[i].all()
+        i for i, name in enumerate(layout.names) if not name and names[i] not in known and empty[i].all()
     }
     keep = [i for i in range(len(names)) if i not in unused or (not header and i < len(names) - 1)]
-    frame = frame[keep].set_axis(names[keep], axis=1)
-    usual = None if layout.separator == "," else ""
-    frame = footers.without_totals(footers.without_subtotals(frame, stream.getvalue(), start))
-    return frame, point if plain - mixed else None, usual
+    frame = footers.without_totals(frame[keep].set_axis(names[keep], axis=1), data)
+    return Sheet(frame, point or (None if layout.separator in ", " else ""))
 
 
 def _choose_names(layout: Layout, choices: Sequence[Sequence[str]]) -> list[str]:
@@ -257,68 +316,56 @@ def _choose_names(layout: Layout, choices: Sequence[Sequence[str]]) -> list[str]
     raise ValueError(f"the table has {width} columns; without a header it must have {expected}")
 
 
-def _column_names(written: list[str], target: str | None) -> pd.Index:
+def _column_names(written: list[str], known: Collection[str]) -> pd.Index:
     """An unnamed column takes its position, and a repeated name takes .1, .2, ... as in pandas."""
     names: dict[str, None] = {}
+    copies: Counter[str] = Counter()
+    wanted = set(map(_key, known))
     for position, cell in enumerate(written, 1):
-        name = re.sub(r"\s*\n\s*", " ", unicodedata.normalize("NFC", cell)) or str(position)
-        if name in names and target is not None and _key(name) == _key(target):
-            raise ValueError(f"two columns are named {name!r}: rename the one that is not the target")
-        choices = itertools.chain([name], (f"{name}.{copy}" for copy in itertools.count(1)))
-        names[next(choice for choice in choices if choice not in names)] = None
+        lines = filter(None, map(str.strip, unicodedata.normalize("NFC", cell).split("\n")))
+        choice = name = " ".join(lines) or str(position)
+        if name in names and _key(name) in wanted and _key(f"{name}.1") not in wanted:
+            raise ValueError(f"two columns are named {name!r}: rename the one that is not meant")
+        while choice in names:
+            copies[name] += 1
+            choice = f"{name}.{copies[name]}"
+        names[choice] = None
     return pd.Index(list(names))
 
 
 def _plain_columns(layout: Layout, decimal: str | None) -> tuple[set[int], str | None]:
     """The columns that start with plain numbers, and their decimal mark if those rows leave no doubt."""
-    columns = list(itertools.zip_longest(*layout.sample, fillvalue=""))[: len(layout.names)]
-    cells = [{cell for cell in column if cell.lower() not in values.MISSING_WORDS} for column in columns]
-    whole = r"-?(?:0|[1-9][0-9]{0,14})"
-    number = {mark: re.compile(rf"{whole}(?:[{mark}][0-9]+)?(?:[eE][-+]?[0-9]+)?") for mark in ".,"}
-    open_to_doubt = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}|[^.,]*")
+    sample = list(itertools.zip_longest(*layout.sample, fillvalue=""))[: len(layout.names)]
+    cells = [{cell for cell in column if cell.lower() not in values.MISSING_WORDS} for column in sample]
+    number = r"-?(?:0|[1-9][0-9]{0,14})(?:[%s][0-9]+)?(?:[eE][-+]?[0-9]+)?"
     fits = {
-        mark: {i for i, found in enumerate(cells) if found and all(map(number[mark].fullmatch, found))}
+        mark: {
+            i
+            for i, found in enumerate(cells)
+            if found and all(map(re.compile(number % mark).fullmatch, found))
+        }
         for mark in ".,"
     }
-    shown = [
-        mark for mark in ".," if any(not all(map(open_to_doubt.fullmatch, cells[i])) for i in fits[mark])
-    ]
-    if len(shown) == 1 and decimal in (None, shown[0]):
-        return fits[shown[0]], shown[0]
-    return fits["."] & fits[","], None
+    point = inference.agreed("decimal", [cell for i in fits["."] | fits[","] for cell in cells[i]])
+    return (fits[point], point) if point and decimal in (None, point) else (fits["."] & fits[","], None)
 
 
-def _worded_columns(layout: Layout) -> set[int]:
-    """The columns that start with what pandas cannot take for numbers. It is faster at finding that out
-    than at being told; but it decides for each block of rows, so the caller checks the result."""
-    worded = re.compile(r"(?![-+]?(inf|nan|true|false)).*([^-+.,\de]|\d-\d)", re.IGNORECASE)
-    columns = enumerate(itertools.zip_longest(*layout.sample[:20], fillvalue=""))
-    return {i for i, cells in columns if all(map(worded.match, filter(None, cells))) and any(cells)}
-
-
-def _parse(
-    stream: io.BytesIO,
-    start: int,
-    layout: Layout,
-    plain: set[int],
-    point: str | None,
-    worded: Set[int] = frozenset(),
-) -> pd.DataFrame:
+def _parse(data: bytes, start: int, layout: Layout, plain: set[int], point: str | None) -> pd.DataFrame:
     # One spare column takes a trailing separator, and shows the rows that have too many cells.
-    columns = range(max(map(len, [layout.names, *layout.sample])) + 1)
-    _check_size(0, len(columns) - 1)
-    stream.seek(start)
+    places = range(max(map(len, [layout.names, *layout.sample])) + 1)
+    _check_size(0, len(places) - 1)
+    (stream := io.BytesIO(data)).seek(start)
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             return pd.read_csv(
                 stream,
-                sep=layout.separator,
-                names=columns,
+                sep=r"\s+" if layout.separator == " " else layout.separator,
+                names=places,
                 index_col=False,
                 skipinitialspace=True,
-                dtype={i: str for i in columns if i not in plain and i not in worded},
+                dtype={i: str for i in places if i not in plain},
                 keep_default_na=False,
-                na_values={i: _MISSING if i in plain else [""] for i in columns},
+                na_values={i: _MISSING if i in plain else [""] for i in places},
                 decimal=point or "\x01",  # with no mark, any fraction makes its column text
             )
     except pd.errors.ParserError as error:

@@ -1,19 +1,22 @@
-"""Cells as people write them -> numbers, dates and text. The work is done once for each distinct value."""
+"""One cell -> text, a number, a date or a time of day.
 
+A form says how a column is written. It reads a cell from that cell alone, whatever type carries it.
+"""
+
+import contextlib
+import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
-from pandas.tseries.api import guess_datetime_format
-
-from fastmlp.data.rows import Array
-
-Kind = Literal["number", "date", "text"]
 
 # These mean "missing" among numbers and dates. Among text, "None" and "NA" are values like any other.
 MISSING_WORDS = frozenset(
@@ -21,295 +24,333 @@ MISSING_WORDS = frozenset(
     | {"na", "n/a", "n.a.", "nan", "nat", "none", "null", "<na>"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
-_SHORT_ANSWERS = {"y": "yes", "n": "no"}
-_CURRENCY = "[$€£¥₹₩₽]"
-_UNIT = r" ([a-zµμ°][a-z/23]{0,7})$"
-_SPACERS = " '\u2019"
-_NUMBER = {
-    point: "[+-]?(?:inf|infinity|(?:"
-    f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{2,3}})*[{group}][0-9]{{3}})(?:[{point}][0-9]*)?"
-    f"|[{point}][0-9]+)(?:e[+-]?[0-9]+)?)"
-    for point, group in ((".", "," + _SPACERS), (",", "." + _SPACERS))
-}
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
-_DATE = (
-    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d"
-    rf"|\d\d?[- ]{_MONTH},?[- ](?:\d\d)?\d\d|{_MONTH} \d\d?,? \d{{4}})"
-    r"(?:(?:t|,? )\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[+-]\d\d(?::?\d\d)?)?)?"
+LONGEST = 80  # characters of a number or a date
+SYMBOLS = "$€£¥₹₩₽₺₪฿"
+EPOCH, MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+_TRUTH = {"true": 1.0, "false": 0.0}
+_SYNONYMS = {"y": "yes", "n": "no", "true": "1", "false": "0"}
+_AMOUNT = re.compile(
+    r"(?P<bound>[<>≤≥]=?)? ?(?P<open>[-+(])? ?"
+    r"(?P<prefix>[^\d.,+(<>-]{1,12}?(?:(?<=[a-z])\.)?)?? ?(?P<sign>[-+(])?"
+    r"(?P<digits>(?:[0-9]+(?:[.,' ][0-9]+)*\.?|[.,][0-9]+)(?:e[-+]?[0-9]+)?)(?P<more>\+)?"
+    r"(?P<shut>[-)])? ?(?P<suffix>[^\d.,:/+()-][^\d()]{0,14}?[23]?)??(?P<close>[-)])?"
 )
+_DIGITS = {
+    mark: re.compile(
+        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}' ][0-9]{{2,3}})*[{group}' ][0-9]{{3}})"
+        rf"(?:[{mark}][0-9]*)?(?:e[-+]?[0-9]+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+_CLOCK = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+_ZONE = r" ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
+_DATES = [
+    re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{day}(?:(?:t|,? ){_CLOCK}{_ZONE})?")
+    for day in (
+        r"(?P<one>\d\d?)[-/](?P<two>\d\d?)[-/](?P<year>\d\d(?:\d\d)?)",
+        r"(?P<one>\d\d?)(?P<dot>\.)(?P<two>\d\d?)\.(?P<year>\d{4}|(?<=\d\d\.\d\d\.)\d\d)",
+        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+        rf"(?P<day>\d\d?)[- ]{_MONTH},?[- ](?P<year>\d\d(?:\d\d)?)",
+        rf"{_MONTH}(?: (?P<day>\d\d?))?,?[- ](?P<year>\d{{4}})",
+        r"(?P<year>1[6-9]\d\d|2[01]\d\d)[-/m](?P<month>\d\d)",
+        r"(?P<month>\d\d?)[-/](?P<year>19\d\d|20\d\d)",
+    )
+] + [
+    re.compile(
+        r"(?P<year>19\d\d|20\d\d)(?P<month>\d\d)(?P<day>\d\d)"
+        rf"(?:t?(?P<hour>\d\d)(?P<minute>[0-5]\d)(?P<second>[0-5]\d)?{_ZONE})?"
+    )
+]
+# For each convention, in cells that stand one to a line: what proves each choice, and what reads both ways.
+_PROOFS: dict[str, dict[Any, str]] = {
+    "decimal": {
+        mark: rf"[{mark}](?:\d\d?(?!\d|[.,]\d)|\d{{4}}|(?<=\d{{4}}.)\d|(?<=\D0.)\d)|[{group}]\d{{3}}[.,]\d"
+        for mark, group in (".,", ",.")
+    },
+    "dayfirst": {
+        True: r"\n(?:1[3-9]|2\d|3[01])[-/.]\d\d?[-/.]\d",
+        False: r"\n\d\d?[-/.](?:1[3-9]|2\d|3[01])[-/.]\d",
+    },
+}
+_OPEN = {
+    "decimal": re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![\d.,])"),
+    "dayfirst": re.compile(r"\n0?([1-9]|1[012])[-/.](?!0?\1\D)0?(?:[1-9]|1[012])[-/.]\d"),
+}
+_DOUBTS = {
+    "decimal": "may have a decimal mark or a thousands separator",
+    "dayfirst": "may have the day or the month first",
+}
+_ADVICE = {
+    "decimal": "name the decimal mark with `--decimal .` or `--decimal ,` (`decimal=` in Python)",
+    "dayfirst": "say which with `--dayfirst` or `--no-dayfirst` (`dayfirst=` in Python)",
+    "missing": "correct or empty it, or name it with `--missing VALUE` (`missing=` in Python)",
+}
 
 
-class AmbiguousValueError(ValueError):
-    """A value such as 1,234 or 01/02/2024 has two readings, and nothing says which is meant."""
+class CellError(ValueError):
+    """A cell that cannot be read. `option` names the setting of a file's reader that would settle it."""
+
+    def __init__(self, problem: str, option: str = "", advice: str = "") -> None:
+        super().__init__(problem, option, advice)
+        self.problem, self.option = problem, option
+        self.advice = advice or ("convert the column first" if option in _DOUBTS else "correct or empty it")
+
+    def __str__(self) -> str:
+        return f"{self.problem}: {self.advice}"
+
+    def at(self, name: object, row: int, cell: object) -> "CellError":
+        place = f"column {name!r}, data row {row + 1}: {str(cell)[:60]!r}"
+        return CellError(f"{place} {self.problem}", self.option, self.advice)
 
 
-class Cells:
-    """A column's distinct values as text, and what has been worked out about them so far.
+@contextlib.contextmanager
+def naming(path: object) -> Iterator[None]:
+    """An error in the block names the file, and the option that would settle it."""
+    try:
+        yield
+    except CellError as error:
+        raise CellError(
+            f"{path}: {error.problem}", error.option, _ADVICE.get(error.option, error.advice)
+        ) from None
 
-    The functions below take one in place of a series, to share that work.
-    """
 
-    def __init__(self, column: pd.Series) -> None:
-        self.column = column
-        self.codes, distinct = pd.factorize(column)  # each row's position among the words; -1 where missing
-        if isinstance(distinct, pd.CategoricalIndex):
-            distinct = distinct.categories.take(distinct.codes)
-        spelled = distinct if distinct.inferred_type == "string" else [_spell(value) for value in distinct]
-        # Arrow's strings compile a pattern at each use, which only many words repay.
-        self.words = pd.Series(spelled, dtype=str if len(spelled) > 1000 else object).str.strip()
+def spell(cell: Any) -> str:
+    """The cell as text without surrounding space. A gap and `?` are "", and the float 7.0 is "7"."""
+    if isinstance(cell, str):
+        text = (cell if cell.isascii() else unicodedata.normalize("NFC", cell).replace("\xa0", " ")).strip()
+        return "" if text == "?" else text
+    if isinstance(cell, float | np.floating):
+        return str(cell).removesuffix(".0") if cell == cell else ""
+    if isinstance(cell, list | dict | set | np.ndarray):
+        raise TypeError("a cell holds a list or a dict: each argument must be a string or a real number")
+    return "" if cell is None or str(cell) in ("<NA>", "NaT") else str(cell)
+
+
+def plain(cell: Any) -> str:
+    """The cell in lower case, with single spaces, and with full-width digits and the like made plain."""
+    text = spell(cell)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
+    return " ".join(text.casefold().split())
+
+
+def label_key(label: Any) -> str:
+    """What the spellings of one label have in common: Yes, "yes." and Y; 1, 1.0 and TRUE."""
+    key = plain(label).removesuffix(".").rstrip()
+    return _SYNONYMS.get(key) or re.sub(r"^(-?\d+)\.0+$", r"\1", key)
+
+
+def value_key(label: Any) -> str:
+    """What is left of a label in any type that may carry it: 01002 is 1002, and a float has 32 bits."""
+    key = label_key(label)
+    if not re.fullmatch(r"[-+]?[0-9]{0,20}\.?[0-9]{1,30}(?:e[-+]?[0-9]{1,2})?", key):
+        return key
+    number = Decimal(key)
+    return str(int(number)) if number == int(number) or abs(number) > 1e30 else str(np.float32(key))
+
+
+class Labels:
+    """Finds a cell among known labels: as it is spelled, or else as the only one that it can stand for."""
+
+    def __init__(self, labels: Iterable[Any], values_too: bool = True) -> None:
+        self.exact = {spell(label): i for i, label in enumerate(labels)}
+        self.keys = (label_key, value_key) if values_too else (label_key,)
 
     @cached_property
-    def present(self) -> pd.Series:
-        """The words not missing, in lower case, with full-width digits and no-break spaces made plain."""
-        text = _normalize(self.words, "NFKC").str.lower()
-        return _only(text, ~text.isin(MISSING_WORDS))
+    def loose(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for label, i in self.exact.items():
+            for key in {key_of(label) for key_of in self.keys}:
+                found[key] = -1 if key in found else i
+        return found
 
-    @cached_property
-    def bare(self) -> tuple[pd.Series, pd.Series]:
-        return _bare_numbers(self.present)
-
-    @cached_property
-    def fits(self) -> dict[str, pd.Series]:
-        """For each decimal mark, which of the present words are numbers with it."""
-        return {point: self.bare[0].str.fullmatch(pattern) for point, pattern in _NUMBER.items()}
-
-    @cached_property
-    def dates(self) -> pd.Series:
-        """The present words that are spelled as dates, with their years in full."""
-        return _full_years(_only(self.present, self.present.str.fullmatch(_DATE)))
-
-    @cached_property
-    def day_and_month(self) -> tuple[pd.Series, pd.Series]:
-        """The first two numbers of the dates that end in a year."""
-        text = _only(self.dates, self.dates.str.match(_DAY_AND_MONTH))
-        first, second = (
-            text.str.replace(_DAY_AND_MONTH + ".*", n, regex=True).astype(int) for n in (r"\1", r"\2")
-        )
-        return first, second
-
-    def strays(self, kind: Kind) -> int:
-        """How many of the present words are not numbers, or not dates."""
-        fitting = len(self.dates) if kind == "date" else (self.fits["."] | self.fits[","]).sum()
-        return int(len(self.present) - fitting)
-
-    def expand(self, distinct: pd.Series) -> pd.Series:
-        """From a value for each word, or for some, to one for each row."""
-        return _expand(distinct, self.codes, self.column)
-
-    def place(self, at: int) -> str:
-        row = np.argmax(self.codes == at) + 1
-        return f"column {self.column.name!r}, data row {row}: {self.words[at][:60]!r}"
+    def find(self, cell: Any) -> int:
+        """The label's position, or -1."""
+        if (found := self.exact.get(text := spell(cell))) is not None:
+            return found
+        return next((self.loose[key] for key_of in self.keys if (key := key_of(text)) in self.loose), -1)
 
 
-def _cells(column: pd.Series | Cells) -> Cells:
-    return column if isinstance(column, Cells) else Cells(column)
+def proofs(option: str, cells: Iterable[Any]) -> Counter[Any]:
+    """How many of these cells can be read only with each decimal mark, or only in each order of dates."""
+    lines = "".join(f"\n{cell.strip()}" for cell in cells if isinstance(cell, str))
+    return +Counter({choice: len(re.findall(proof, lines)) for choice, proof in _PROOFS[option].items()})
 
 
-def to_text(column: pd.Series | Cells) -> pd.Series:
-    """Text without surrounding space. Only an empty cell and `?` are missing; the float 7.0 is "7"."""
-    cells = _cells(column)
-    words = _replace(_normalize(cells.words, "NFC"), "\u00a0", " ")
-    return cells.expand(_only(words, ~words.isin(["", "?"])).astype(str))
+class Amount(NamedTuple):
+    """The pieces of a cell such as "< -$1,200.50"."""
+
+    digits: str
+    negative: bool
+    unit: str
+    unit_first: bool
+    bound: str  # "<" or ">", where the cell gives only a limit
 
 
-def to_numbers(column: pd.Series | Cells, decimal: str | None = None) -> pd.Series:
-    """Numbers, NaN where missing. Reads 1,234.5, 1.234,5, $5, (5), 5- and `5 kg`; 5% is 0.05.
-
-    `decimal` settles a column that reads both ways. Without it 1.234 has a decimal point, and 1,234 raises
-    `AmbiguousValueError`, as 1.234 does if `decimal` is "". Any other text raises `ValueError`.
-    """
-    if isinstance(column, pd.Series) and pd.api.types.is_numeric_dtype(column):
-        return column if column.dtype == np.int64 else column.astype(np.float64)
-    cells = _cells(column)
-    (bare, percent), fits = cells.bare, cells.fits
-    point = max((decimal or ".", ".", ","), key=lambda point: fits[point].sum())
-    if not fits[point].all():
-        raise ValueError(
-            f"{cells.place(fits[point].idxmin())} is not a number like the rest: correct or empty it"
-        )
-    if not decimal and fits["."].all() and fits[","].all():
-        unsure = bare.str.contains("," if decimal is None else "[.,]")
-        if unsure.any():
-            raise AmbiguousValueError(
-                f"{cells.place(unsure.idxmax())} may have a decimal mark or a thousands separator: "
-                "name the decimal mark with `--decimal .` or `--decimal ,` (`decimal=` in Python)"
-            )
-    plain = _replace(bare, f"[{_SPACERS}]", "").str.replace("," if point == "." else ".", "")
-    plain = _replace(plain, ",", ".")
-    whole = not percent.any() and plain.str.fullmatch(r"-?[0-9]{1,18}").all()
-    numbers = plain.astype(np.int64 if whole else np.float64)
-    return cells.expand(numbers if whole else numbers / np.where(percent, 100, 1))
+def amount(text: str) -> Amount | None:
+    """`text`, which is `plain`, in its pieces, if it is a number with at most one prefix or suffix."""
+    found = _AMOUNT.fullmatch(text) if len(text) <= LONGEST else None
+    if not found or not any(digits.fullmatch(found["digits"]) for digits in _DIGITS.values()):
+        return None
+    bound, opening, prefix, sign, digits, more, shut, suffix, close = found.groups("")
+    signs = opening + sign + shut + close
+    if signs not in ("", "+", "-", "()") or (
+        sign and text[: found.start("sign")][-1:].isalpha()
+    ):  # AB-12 is a code
+        return None
+    bound = "<" if bound[:1] in ("<", "≤") else ">" if bound or more else ""
+    return Amount(digits, signs in ("-", "()"), f"{prefix} {suffix}".strip(), bool(prefix), bound)
 
 
-def to_dates(column: pd.Series | Cells, dayfirst: bool | None = None) -> pd.Series:
-    """Naive timestamps, NaT where missing; those with an offset become UTC.
+@dataclass(frozen=True)
+class Numbers:
+    """Reads 1,234.5, 1.234,5, $5, (5), 5-, `5 kg`, booleans, and durations as seconds; 5% is 0.05."""
 
-    `dayfirst` settles a column in which every date reads both ways, which else raises `AmbiguousValueError`.
-    """
-    if isinstance(column, pd.Series) and pd.api.types.is_datetime64_any_dtype(column):
-        return pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us")
-    cells = _cells(column)
-    (first, second), shown = cells.day_and_month, dayfirst_shown(cells)
-    dayfirst = shown if shown is not None else dayfirst
-    if dayfirst is None and (first != second).any():
-        raise AmbiguousValueError(
-            f"{cells.place((first != second).idxmax())} may have the day or the month first: "
-            "say which with `--dayfirst` or `--no-dayfirst` (`dayfirst=` in Python)"
-        )
-    text = _replace(cells.dates, _DAY_AND_MONTH, r"\3-\2-\1" if dayfirst else r"\3-\1-\2")
-    worded = text.iloc[:0]
-    if text.str.contains("[a-z,]").any():
-        text = _replace(_replace(text, ", ", " "), " ?utc", "z").str.upper()
-        worded = _only(text, text.str.contains("[A-Z]{2}"))  # a month's name, AM or PM
+    decimal: str | None = None  # with None, 1.234 has a decimal point and 1,234 is refused; with "", both are
+    unit: str | None = ""  # None takes any
 
-    def parse(spellings: pd.Series, form: str) -> pd.Series:
-        return to_dates(pd.to_datetime(spellings, format=form, errors="coerce", utc=True, cache=False))
+    def parse(self, cell: Any) -> float:
+        if isinstance(cell, str):
+            if self.decimal in (".", None) and "_" not in cell and cell[-1:].isdigit() and cell[:1].isdigit():
+                try:
+                    return float(cell)
+                except ValueError:
+                    pass
+        elif isinstance(cell, timedelta | np.timedelta64):
+            return float(cell / np.timedelta64(1, "s"))
+        elif isinstance(cell, float | int | np.floating | np.integer | np.bool_ | Decimal):
+            return float(cell)
+        text = plain(cell)
+        if text in MISSING_WORDS or text in _TRUTH:
+            return _TRUTH.get(text, math.nan)
+        if text.lstrip("+-") in ("inf", "infinity"):
+            return float(text)
+        if text.strip(f" {SYMBOLS}") == "-":  # a spreadsheet's accounting format writes 0 as $ -
+            return 0.0
+        if (found := amount(text)) is None or found.bound:
+            raise CellError("is not a number like the rest", "missing")
+        return self.value(found)
 
-    dates = parse(text, "ISO8601").reindex(cells.present.index)
-    for form in (guess_datetime_format(worded.iloc[0]) or "mixed", "mixed") if len(worded) else ():
-        rest = worded[dates[worded.index].isna()]
-        dates[rest.index] = parse(rest, form)
-    if dates.isna().any():
-        raise ValueError(
-            f"{cells.place(dates.isna().idxmax())} is not a date like the rest: correct or empty it"
-        )
-    return cells.expand(dates)
-
-
-def convert(
-    column: pd.Series | Cells, kind: Kind, decimal: str | None = None, dayfirst: bool | None = None
-) -> pd.Series:
-    """`column` as the given kind, with its index and name."""
-    if kind == "number":
-        return to_numbers(column, decimal)
-    if kind == "date":
-        return to_dates(column, dayfirst)
-    if kind == "text":
-        return to_text(column)
-    raise ValueError(f"the kind of a column must be 'number', 'date' or 'text', not {kind!r}")
+    def value(self, found: Amount) -> float:
+        formatted = self.unit == "" and found.unit in (*SYMBOLS, "%")  # as a spreadsheet may show any number
+        if self.unit is not None and found.unit not in ("", self.unit) and not formatted:
+            known = f"is in {self.unit!r}" if self.unit else "has plain numbers"
+            raise CellError(f"has another unit than its column, which {known}", "unit", "convert it")
+        marks = [mark for mark in ".," if _DIGITS[mark].fullmatch(found.digits)]
+        if (
+            not self.decimal
+            and len(marks) == 2
+            and re.search("," if self.decimal is None else "[.,]", found.digits)
+        ):
+            raise CellError(_DOUBTS["decimal"], "decimal")
+        mark = self.decimal if self.decimal in marks else marks[0]
+        number = float(re.sub("[,' ]" if mark == "." else "[.' ]", "", found.digits).replace(",", "."))
+        return (-number if found.negative else number) / (100 if found.unit == "%" else 1)
 
 
-def infer_kind(column: pd.Series | Cells, typos: int = 0) -> Kind:
-    """What `column` holds. Codes such as 007 are text.
-
-    A column of many numbers or dates keeps its kind despite `typos` other values, which `convert` then names.
-    """
-    series = column.column if isinstance(column, Cells) else column
-    if pd.api.types.is_datetime64_any_dtype(series):
-        return "date"
-    if pd.api.types.is_numeric_dtype(series):
-        return "number"
-    head = Cells(series.iloc[:200])  # the first rows rule out most text cheaply
-    kinds: list[Kind] = ["number", "date"]
-    if not (kinds := [kind for kind in kinds if head.strays(kind) <= typos]):
-        return "text"
-    cells = head if len(series) <= 200 else _cells(column)
-    allowed = min(typos, len(cells.present) // 10)
-    kind: Kind = next((kind for kind in kinds if cells.strays(kind) <= allowed), "text")
-    if cells.present.empty or (kind == "number" and cells.present.str.fullmatch(r"0[0-9]+|[0-9]{19,}").any()):
-        return "text"
-    return kind
+def _hours(fields: dict[str, Any]) -> timedelta:
+    hour = int(fields["hour"] or 0)
+    if hour > 24:
+        raise ValueError
+    hour = hour % 12 + 12 * (fields["half"] == "pm") if fields.get("half") else hour
+    return timedelta(hours=hour, minutes=int(fields["minute"] or 0), seconds=float(fields["second"] or 0))
 
 
-def looks_like(text: pd.Series, kind: Kind) -> pd.Series:
-    """Which of these trimmed, lower-case strings are spelled as a number, or as a date."""
-    if kind == "date":
-        return text.str.fullmatch(_DATE)
-    return _bare_numbers(text)[0].str.fullmatch(f"(?:{_NUMBER['.']})|(?:{_NUMBER[',']})")
+def zone_of(name: str) -> tzinfo:
+    """The zone called "Asia/Tokyo", "utc" or "+05:30"."""
+    if name.lower() in ("z", "utc", "gmt"):
+        return timezone(timedelta(0))
+    if name[0] in "+-":
+        return datetime.fromisoformat(f"2000-01-01T00:00{name}").tzinfo  # type: ignore[return-value]
+    return ZoneInfo(name)
 
 
-def decimal_shown(column: pd.Series | Cells) -> str | None:
-    """The decimal mark that a text column of numbers must have, if only one fits."""
-    fitting = [point for point, fit in _cells(column).fits.items() if fit.all()]
-    return fitting[0] if len(fitting) == 1 else None
+def moment(cell: Any, dayfirst: bool | None) -> datetime | None:
+    """The cell's time, with its zone if it has one, or None for a gap."""
+    if hasattr(cell, "start_time"):  # a period of pandas
+        cell = cell.start_time
+    if isinstance(cell, datetime):
+        return cell if cell == cell else None
+    if isinstance(cell, date):
+        return datetime.combine(cell, time())
+    if isinstance(cell, str) and cell[4:5] == cell[7:8] == "-" and cell[10:11] in " T":
+        try:
+            return datetime.fromisoformat(cell)
+        except ValueError:
+            pass
+    if (text := plain(cell)) in MISSING_WORDS:
+        return None
+    try:
+        fields = next(filter(None, (form.fullmatch(text[:LONGEST]) for form in _DATES))).groupdict()
+        year, month, day = int(fields["year"]), fields.get("month"), fields.get("day") or 1
+        if month is None:
+            one, two = int(fields["one"]), int(fields["two"])
+            if dayfirst is None and one != two and max(one, two) <= 12 and "dot" not in fields:
+                raise CellError(_DOUBTS["dayfirst"], "dayfirst")  # but 01.02.2024 is day first by custom
+            day, month = (one, two) if one > 12 or (two <= 12 and dayfirst is not False) else (two, one)
+        month = _MONTHS.index(month) + 1 if month in _MONTHS else int(month)
+        year = year if len(fields["year"]) == 4 else 1950 + (year - 50) % 100
+        zone = zone_of(fields["zone"]) if fields["zone"] else None
+        return datetime(year, month, int(day), tzinfo=zone) + _hours(fields)
+    except CellError:
+        raise
+    except (OverflowError, StopIteration, ValueError):
+        raise CellError("is not a date like the rest", "missing") from None
 
 
-def dayfirst_shown(column: pd.Series | Cells) -> bool | None:
-    """Whether a text column of dates has the day first, if its values tell."""
-    cells = _cells(column)
-    first, second = cells.day_and_month
-    if (first > 12).any() or (second > 12).any():
-        return bool((first > 12).sum() >= (second > 12).sum())
-    dotted = len(first) and cells.dates.str.match(r"\d\d?\.\d\d?\.").any()
-    return True if dotted else None  # 01.02.2024 is day first everywhere
+@dataclass(frozen=True)
+class Dates:
+    """Reads dates and times as microseconds since 1970 on the local clock."""
+
+    dayfirst: bool | None = None
+    zone: str | None = None  # to which zoned times are moved; without one they keep their own clock
+    naive: bool = True  # whether a time may lack a zone
+    utc: bool = True  # whether it may be in UTC, which has lost the local hour of times with many offsets
+
+    def parse(self, cell: Any) -> float:
+        if (when := moment(cell, self.dayfirst)) is None:
+            return math.nan
+        if when.tzinfo is None:
+            if not self.naive:
+                problem = f"has no time zone, unlike the times of training ({self.zone or 'several offsets'})"
+                raise CellError(problem, "zone", "add its zone or offset")
+            return (when - EPOCH) / MICROSECOND
+        if self.zone is not None:
+            when = when.astimezone(zone_of(self.zone))
+        elif not self.utc and not when.utcoffset():
+            raise CellError("is in UTC, but training had local times", "zone", "give it its local offset")
+        return (when.replace(tzinfo=None) - EPOCH) / MICROSECOND
 
 
-def match_labels(values: Iterable[Any], classes: Iterable[Any]) -> pd.Series:
-    """Respell `values` as in `classes`, where only case, surrounding space or a final full stop differs.
+@dataclass(frozen=True)
+class Clock:
+    """Reads a time of day as hours."""
 
-    Y and yes match too, as do 1, 1.0 and "1". A value that matches no class, or several, is left as it is.
-    """
-    column = values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object)
-    known = list(classes)
-    counts = Counter(map(label_key, known))
-    loose = {label_key(label): label for label in known if counts[label_key(label)] == 1}
-    exact = {_spell(label): label for label in known}
-    codes, distinct = pd.factorize(column)
-    matched = [exact.get(_spell(value), loose.get(label_key(value), value)) for value in distinct]
-    return _expand(pd.Series(matched, dtype=object), codes, column).infer_objects()
+    def parse(self, cell: Any) -> float:
+        if (text := plain(cell)) in MISSING_WORDS:
+            return math.nan
+        if (found := re.fullmatch(_CLOCK, text)) is None or int(found["hour"]) > 24:
+            raise CellError("is not a time like the rest", "missing")
+        return _hours(found.groupdict()) / timedelta(hours=1)
 
 
-def label_key(label: object) -> str:
-    """What the spellings of one label have in common."""
-    key = unicodedata.normalize("NFKC", _spell(label)).casefold().removesuffix(".").strip()
-    return _SHORT_ANSWERS.get(key) or re.sub(r"^(-?\d+)\.0+$", r"\1", key)
+Form = Numbers | Dates | Clock
 
 
-def usual_spellings(labels: pd.Series) -> dict[str, str]:
-    """From each rarer spelling among these text labels, such as YES or Y, to the commonest, such as Yes."""
-    spellings = labels.value_counts(sort=False).sort_index().sort_values(ascending=False, kind="stable").index
-    if max(map(len, spellings), default=0) <= 2:  # a and A, or Aa and AA, are different labels
-        return {}
-    usual: dict[str, str] = {}
-    return {one: same for one in spellings if (same := usual.setdefault(label_key(one), one)) != one}
-
-
-def _spell(value: object) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value).strip()
-
-
-def _normalize(words: pd.Series, form: str) -> pd.Series:
-    return words.str.normalize(form) if words.str.contains(r"[^ -~]").any() else words
-
-
-def _only(text: pd.Series, wanted: pd.Series) -> pd.Series:
-    return text if wanted.all() else text[wanted]
-
-
-def _replace(text: pd.Series, pattern: str, new: str) -> pd.Series:
-    """Searching is several times as fast as replacing, and mostly finds nothing."""
-    found = text.str.match(f"(?s:.*)(?:{pattern})").any()  # `contains` would warn of the pattern's groups
-    return text.str.replace(pattern, new, regex=True) if found else text
-
-
-def _expand(distinct: pd.Series, codes: Array, column: pd.Series) -> pd.Series:
-    return distinct.reindex(codes).set_axis(column.index).rename(column.name)
-
-
-def _bare_numbers(text: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Drop the column's currency or unit and put each sign in front. Also, which are percentages."""
-    if len(text) and (unit := re.search(_UNIT, text.iloc[0])) and text.str.endswith(unit[0]).all():
-        text = text.str.removesuffix(unit[0])
-    if (priced := text.str.contains(_CURRENCY)).any():
-        symbol = re.findall(_CURRENCY, text.iloc[priced.argmax()])[0]
-        if text.str.startswith(symbol).all():
-            text = text.str.slice(1).str.lstrip(" ")
-        else:
-            text = _replace(text, f"^([-+(\u2212]?)[{symbol}] *| *[{symbol}]$", r"\1")
-        text = text.mask(priced & (text == "-"), "0")  # a spreadsheet's accounting format writes 0 as $ -
-    if not text.str.contains("[\u2212(%]|-$").any():
-        return text, pd.Series(False, index=text.index)
-    text = _replace(_replace(text, "\u2212", "-"), r"^\((.+)\)$", r"-\1")
-    text = _replace(text, r"^(.+)-$", r"-\1")
-    return _replace(text, " ?%$", ""), text.str.endswith("%")
-
-
-def _full_years(text: pd.Series) -> pd.Series:
-    """Write two-digit years in full, from 1950 to 2049."""
-    day_and_month = rf"^(\d\d?(?:[-/.]\d\d?[-/.]|[- ]{_MONTH},?[- ]))"
-    if not text.str.match(rf"{day_and_month}\d\d\b").any():
-        return text
-    for century, years in (("19", r"[5-9]\d"), ("20", r"\d\d")):
-        text = text.str.replace(rf"{day_and_month}({years})\b", rf"\1~{century}\2", regex=True)
-    return text.str.replace("~", "")  # it kept the century's digits out of the group's number
+def in_doubt(form: Form, cells: Sequence[Any]) -> tuple[int, CellError] | None:
+    """The first cell that reads both ways, if others are plainly not written as the form expects."""
+    if isinstance(form, Clock):
+        return None
+    option, choice = (
+        ("decimal", form.decimal or ".")
+        if isinstance(form, Numbers)
+        else ("dayfirst", form.dayfirst is not False)
+    )
+    shown = proofs(option, cells)
+    if 10 * (shown.total() - shown[choice]) > shown[choice]:
+        for i, cell in enumerate(cells):
+            if isinstance(cell, str) and _OPEN[option].search(f"\n{cell.strip()}"):
+                return i, CellError(f"{_DOUBTS[option]}, as its column has cells of the other kind", option)
+    return None

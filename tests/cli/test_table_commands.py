@@ -1,4 +1,8 @@
 import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,6 +27,8 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t").encode(),
     "gzip": gzip.compress(CLEAN.encode()),
     "parquet": FRAME.to_parquet(),
+    "json lines": FRAME.to_json(orient="records", lines=True, date_format="iso").encode(),
+    "days first": FRAME.to_csv(date_format="%d/%m/%Y").encode(),
     "other order, no target": FRAME[["day", "size", "town"]].rename(columns=str.upper).to_csv().encode(),
 }
 
@@ -156,6 +162,74 @@ def test_mistakes_in_serving(run, trained, write):
         write(CLEAN.replace("label", "other")),
         fails="no single column is named 'label'",
     )
+
+
+def test_standard_input(run, trained, write):
+    command = [sys.executable, "-m", "fastmlp", "predict", trained[0], "-", "--keep", "id"]
+    piped = subprocess.run(command, input=SAVED["json lines"], capture_output=True, check=True)
+    assert (
+        piped.stdout.decode().splitlines()
+        == run("predict", trained[0], write(CLEAN), "--keep", "id").out.splitlines()
+    )
+
+
+def test_a_record_that_lacks_a_key_is_refused(run, trained, write):
+    good = '{"town": "Oslo", "size": 5, "day": null}\n'
+    run(
+        "predict",
+        trained[0],
+        write(good + good.replace("size", "sise")),
+        fails="record 2 lacks the columns 'size'",
+    )
+
+
+def test_a_model_of_the_first_format_keeps_its_conventions(run, write):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    expected = json.loads((fixtures / "tabular1_kinds.json").read_text())
+    result = run("predict", fixtures / "tabular1_command.safetensors", write(expected["file"]))
+    assert float(result.column()[0]) == pytest.approx(expected["file_prediction"], abs=1e-4)
+
+
+def test_sorted_dates_are_scored_on_the_latest_rows_and_then_learnt(run, write, tmp_path):
+    frame = pd.DataFrame(
+        {"day": pd.date_range("2020", periods=100)[::-1], "level": [9.5] * 20 + [0.5, 0, 1, 1.5] * 20}
+    )
+    result = run(
+        "train", write(frame.to_csv(index=False)), "--target", "level", "--out", tmp_path / "m", "--json"
+    )
+    assert "latest 20 rows by 'day'" in result.err and result.facts["test_mae"] > 7
+    assert fastmlp.load(tmp_path / "m").predict(frame[:20]).mean() > 7
+
+
+def test_groups_ignored_columns_and_words_for_a_gap(run, write, tmp_path):
+    patient = np.arange(200) // 10
+    frame = pd.DataFrame(
+        {"patient": patient, "height": 150.5 + patient * 7 % 20, "y": _rng.normal(size=20)[patient]}
+    )
+    frame = frame.assign(leak=frame["y"], dose=[-999, 1.5, 2.5, 3] * 50)
+    flags = (
+        "--target",
+        "y",
+        "--group",
+        "Patient",
+        "--ignore",
+        "leak",
+        "--missing",
+        "-999",
+        "--task",
+        "regression",
+    )
+    facts = run("train", write(frame.to_csv(index=False)), *flags, "--out", tmp_path / "m", "--json").facts
+    assert facts["test_rows"] == 40 and facts["test_r2"] < 0.5
+    model = fastmlp.load(tmp_path / "m")
+    assert list(model.columns_) == ["height", "dose"]
+    assert model.predict({"height": 160, "dose": -999}) == model.predict({"height": 160, "dose": None})
+
+
+def test_labels_that_are_equal_as_numbers_stay_apart(run, write):
+    path = write("x,version\n" + "".join(f"{n % 30 / 2},3.{n % 30}\n" for n in range(90)))
+    classes = run("train", path, "--target", "version", "--task", "classification", "--json").facts["classes"]
+    assert {"3.1", "3.10"} < set(classes)
 
 
 def test_a_public_table_as_it_is(run, shared_data, tmp_path):

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import gzip
 import json
 import pickle
 from pathlib import Path
@@ -14,9 +15,17 @@ import pytest
 import fastmlp
 from fastmlp import TabularClassifier, TabularRegressor
 from fastmlp.io import files
-from fastmlp.tabular import columns
+from fastmlp.tabular import learning
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def learn(cells, target=None):
+    """How a column is read beside one that is always of use, and its cells so read."""
+    frame = pd.DataFrame({"a": cells, "b": np.arange(len(cells)) / 7})
+    target = np.zeros(len(cells)) if target is None else np.asarray(target, float)
+    schema, parts = learning.learn(frame, True, target[:, None])
+    return schema.columns[0], parts[0]
 
 
 def orders(rows, seed):
@@ -63,7 +72,7 @@ def test_says_how_it_read_each_column(model):
         "gift": "yes or no",
         "day": "date",
         "note": "text (42 words)",
-        "size": "mostly numbers, but also '30+'",
+        "size": "mostly numbers, but also '>'",
         "country": "ignored: constant",
         "blank": "ignored: empty",
     }
@@ -129,6 +138,7 @@ def test_a_row_does_not_depend_on_the_others(model, X):
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:the column")
 def test_an_unseen_value_spoils_only_its_own_term(model, X, change):
     assert np.abs(model.predict(X.assign(**change)) - model.predict(X)).mean() < 1
 
@@ -154,16 +164,17 @@ def test_prediction_names_what_is_wrong(model, X):
         ([datetime.time(0, 30), datetime.time(23, 0, 36), None], [0.5, 23.01, np.nan]),
         (["12:15 AM", "12:30 pm", "1:00PM", "09:45", "n/a"], [0.25, 12.5, 13, 9.75, np.nan]),
         (["13/01/1970", "02/01/1970", "?"], [12, 1, np.nan]),
-        ([*map(str, range(30)), "tbd", "<1"], [*range(30), np.nan, np.nan]),
+        ([*map(str, range(30)), "tbd", "<1"], [*range(30), np.nan, 1]),
         ([*(f"1970-01-{day:02}" for day in range(1, 21)), "never"], [*range(20), np.nan]),
     ],
 )
 def test_cells_become_measures(cells, first):
     column = pd.Series(cells)
-    reader, parts = columns.learn("a", column, np.zeros((len(cells), 1)), 64, 0)
+    reader, parts = learn(column)
     np.testing.assert_array_equal(parts.measures[0], first)
     for i, expected in enumerate(first):
         np.testing.assert_array_equal(reader.read(column[i : i + 1]).measures[0], [expected])
+        np.testing.assert_array_equal(reader.cell(column[i]).measures[0], expected)
 
 
 def test_a_time_of_day_is_learnt_and_saved(tmp_path):
@@ -234,10 +245,62 @@ def test_a_damaged_file_is_refused(damage, tmp_path):
         fastmlp.load(tmp_path / "model")
 
 
-def test_spellings_of_a_level_are_one_level_unless_declared():
+def test_models_of_the_first_format_predict_what_they_did():
+    expected = json.loads((FIXTURES / "tabular1_kinds.json").read_text())
+    regressor, classifier = (
+        pickle.loads(gzip.decompress((FIXTURES / f"tabular1_{name}.pickle.gz").read_bytes()))
+        for name in ("kinds", "classifier")
+    )
+    for rows in (expected["rows"], pd.DataFrame(expected["rows"] * 5)):
+        for model in (
+            fastmlp.load(FIXTURES / "tabular1_kinds.safetensors"),
+            pickle.loads(pickle.dumps(regressor)),
+        ):
+            np.testing.assert_allclose(model.predict(rows)[:12], expected["predictions"], atol=1e-4)
+        np.testing.assert_allclose(classifier.predict_proba(rows)[:12], expected["probabilities"], atol=1e-5)
+    assert classifier.get_params()["class_weight"] == "balanced"
+
+
+def test_spellings_are_merged_unless_declared_or_told_apart_by_the_target():
     plan = pd.Series(["Basic", "Basic", "basic", "BASIC ", "Plus", "Plus", "plus", None] * 5)
-    targets = np.arange(40.0)[:, None]
-    column, _ = columns.learn("plan", plan, targets, 64, 0)
+    column, parts = learn(plan, plan.str.contains("lus") == True)  # noqa: E712
     assert column.levels == ["Basic", "Plus", ""]
-    assert column.codes(plan)[:8].tolist() == [0, 0, 0, 0, 1, 1, 1, 2]
-    assert len(columns.learn("plan", plan.astype("category"), targets, 64, 0)[0].levels) == 6
+    assert parts.levels[0][:8].tolist() == [0, 0, 0, 0, 1, 1, 1, 2]
+    assert learn(plan, plan == "plus")[0].levels == ["Basic", "Plus", "", "plus"]
+    assert len(learn(plan.astype("category"))[0].levels) == 6
+
+
+_rng = np.random.default_rng(0)
+SIZES = _rng.uniform(1, 99, 200)
+RANKS = SIZES.argsort().argsort()
+READ_AS = {
+    "unit": ([f"{v:.1f}kg" for v in SIZES], "number"),
+    "currency code": ([f"EUR {v:.0f}" for v in SIZES], "number"),
+    "word before": ([f"about {v * 50:.0f}" for v in SIZES], "number"),
+    "one bare number": (["0", *(f"{v:.0f} hp" for v in SIZES[1:])], "number"),
+    "one padded number": (["0042", *(f"{v * 999:.0f}" for v in SIZES[1:])], "number"),
+    "limits": ([f"{v:.2f}" if v > 30 else f"<{v:.1f}" for v in SIZES], "mostly numbers"),
+    "evenly spaced index": (RANKS * 5 + 100, "number"),
+    "years": (RANKS + 1820, "number"),
+    "months": (pd.date_range("2001", periods=200, freq="MS").strftime("%b %Y"), "date"),
+    "compact dates": (pd.date_range("2001", periods=200).strftime("%Y%m%d").astype(int), "date"),
+    "periods": (pd.period_range("2001-01", periods=200, freq="M"), "date"),
+    "japanese": (["".join(_rng.choice(list("この品物はとても良い悪"), 9)) for _ in SIZES], "text"),
+    "postcodes": ([f"{v // 10 * 999:05.0f}" for v in SIZES], "category"),
+    "shops": ([f"shop {v // 5:.0f}" for v in SIZES], "category"),
+    "counter": (np.arange(200) + 501, "ignored"),
+    "shuffled counter": (RANKS[:200] + 1, "ignored"),
+    "keys": (_rng.integers(10**7, 10**8, 200), "ignored"),
+    "prefixed keys": ([f"C{n}" for n in _rng.permutation(90_000)[:200]], "ignored"),
+}
+
+
+@pytest.mark.parametrize("case", READ_AS)
+def test_columns_are_judged_by_their_values(case):
+    cells, phrase = READ_AS[case]
+    assert learn(cells, SIZES)[0].phrase.startswith(phrase)
+
+
+def test_no_usable_column_is_an_error():
+    with pytest.raises(ValueError, match=r"no column to learn from.*'ticket' \(ignored: looks like an id"):
+        TabularRegressor().fit({"ticket": [f"T{i}" for i in range(50)], "same": [1] * 50}, np.arange(50.0))

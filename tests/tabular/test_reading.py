@@ -6,7 +6,6 @@ import pytest
 
 from fastmlp.tabular import reading
 from fastmlp.tabular.reading import find_column, read_table
-from fastmlp.tabular.values import match_labels
 from fastmlp.tabular.writing import write_csv
 
 HEAD, BODY = (
@@ -35,6 +34,8 @@ SAVED = {
     "trailing separators": HEAD + BODY.replace("\n", ",\n"),
     "empty margin": "".join(f",{line},\n" for line in CLEAN.splitlines()),
     "money": CLEAN.replace("1200", '"1,200"').replace("1.5", "$1.50").replace("-2.25", "($2.25)"),
+    "spaces between": CLEAN.replace(",,", ",NA,").replace(",", "   ").replace("\n", " \n "),
+    "json lines": pd.DataFrame(EXPECTED).to_json(orient="records", lines=True, date_format="iso"),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
@@ -79,6 +80,13 @@ def test_footers_are_left_out_with_a_warning(read, case):
     [
         (CLEAN + "Rome,,,\n", 4),
         (CLEAN + "Oslo\n", 4),
+        (CLEAN + "Rome\n", 4),
+        (CLEAN + "Source Code,2011\n", 4),
+        (CLEAN + "Alien: Covenant,,,\n", 4),
+        (CLEAN + "Average,410,7,\n", 4),
+        ("grade,n\ngood,4\npoor,1\nfair,4\naverage,3\n", 4),
+        ("name,2023,city\nann,5,Rome\ncy,pending,Oslo\n" + "bo,7,Bonn\n" * 9, 11),
+        ("name,,city\ncy,pending,Oslo\n" + "bo,7,Oslo\n" * 9, 10),
         (CLEAN + "Total,5,1,\n", 4),
         (CLEAN + ",1242,8,\n", 4),
         (CLEAN + "Note: closed,5,1,2024-01-01\n", 4),
@@ -111,6 +119,34 @@ def test_subtotals_are_left_out(read, label, end):
     pd.testing.assert_frame_equal(frame, read(HEAD + BODY * 2))
 
 
+@pytest.mark.parametrize("row", ["-,-,-,-", "----,----,-----,---"])
+def test_a_row_of_dashes_is_not_data(read, row):
+    with pytest.warns(UserWarning, match="dashes"):
+        pd.testing.assert_frame_equal(read(f"{HEAD}{row}\n{BODY}"), read(CLEAN))
+
+
+@pytest.mark.parametrize("separator", ", \t")
+def test_a_header_that_lacks_the_rows_names(read, separator):
+    frame = read('"a","b"\n"x",1.5,2\n"y",3.5,4\n"z",5,6\n'.replace(",", separator))
+    assert frame.to_dict("list") == {"1": ["x", "y", "z"], "a": [1.5, 3.5, 5], "b": [2, 4, 6]}
+
+
+def test_a_phrase_is_one_column(read):
+    assert read("net weight\n5 kg\n7 kg\n").to_dict("list") == {"net weight": [5, 7]}
+
+
+def test_further_words_for_a_gap(read):
+    frame = read("a,b\n1,x\n-999,tbd\ntbd,y\n3,z\n", missing=["-999", "tbd"])
+    assert frame.fillna({"a": 0, "b": ""}).to_dict("list") == {"a": [1, 0, 0, 3], "b": ["x", "", "y", "z"]}
+
+
+def test_long_runs_of_spaces_and_many_equal_names(read):
+    """Either took minutes when the work was quadratic."""
+    gap = " " * 100_000
+    assert read(f"a{gap}b,c\n$1{gap}x,2\n").shape == (1, 2)
+    assert read(",".join(["a"] * 3000) + "\n" + ",".join(["1"] * 3000)).columns[-1] == "a.2999"
+
+
 def test_a_note_under_rows_that_start_with_a_hash(read):
     with pytest.warns(UserWarning, match="left out"):
         assert len(read("order,kind,n\n#1,a,1\n#2,b,2\n#3,a,3\nSource: shop,,\n")) == 3
@@ -135,6 +171,8 @@ REFUSED = {
     "no header": (BODY, "header=False"),
     "no header over text": ("a,x\nb,x\na,y\n", "header=False"),
     "units": (HEAD + ",m2,$,\n" + BODY, "units"),
+    "units among dashes": ("a,b,c\n-,kg,-\n" + "x,1,y\n" * 5, "units"),
+    "broken record": ('{"a": 1}\n{"a": \n', "line 2 is not one JSON object"),
     "long row": (CLEAN + "Rome, Italy,1,2,2024-01-01\n", "data row 4 has more cells"),
     "late long row": (COUNTED + "1;2;3;4;5\n", "line 302 has more cells"),
     "open quote": (CLEAN + '"Rome,1,2,2024-01-01\n', "quotation mark"),
@@ -221,8 +259,6 @@ def test_public_tables(shared_data, file, shape, numbers, missing):
     frame = read_table(shared_data / "tables" / file, header="adult" not in file)
     assert (frame.shape, frame.select_dtypes("number").shape[1]) == (shape, numbers)
     assert frame.isna().sum().sum() == missing
-    if "adult" in file:
-        assert set(match_labels(frame["15"], ["<=50K", ">50K"])) == {"<=50K", ">50K"}
 
 
 def test_written_text_stays_text():

@@ -1,16 +1,20 @@
+"""Single cells, and the inference of how a column of them is written."""
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from fastmlp.tabular.values import (
-    AmbiguousValueError,
-    infer_kind,
-    match_labels,
-    to_dates,
-    to_numbers,
-    to_text,
-    usual_spellings,
-)
+from fastmlp.tabular import columns
+from fastmlp.tabular.inference import forms_of
+from fastmlp.tabular.values import CellError, Dates, Labels, Numbers, moment, spell
+
+
+def form_of(cells, **options):
+    return forms_of(pd.DataFrame({"x": cells}), **options)["x"]
+
+
+def parsed(cells, **options):
+    return columns.parse(pd.Series(cells, name="x"), form_of(cells, **options))
 
 
 @pytest.mark.parametrize(
@@ -20,98 +24,109 @@ from fastmlp.tabular.values import (
         (["1,234.5", "2,000", "1,00,000"], [1234.5, 2000, 100000]),
         (["1.234,5", "2.000"], [1234.5, 2000]),
         (["1\u00a0234,5", "0,125"], [1234.5, 0.125]),
-        (["$5", "-$1,200.50", "($3)"], [5, -1200.5, -3]),
-        (["5,5 €", "3-", "\u22122", "\uff11\uff12"], [5.5, -3, -2, 12]),
+        (["$5", "-$1,200.50", "($3)", "$-.5"], [5, -1200.5, -3, -0.5]),
+        (["5,5 €", "3-", "\u22122", "\uff11\uff12", "(4 €)"], [5.5, -3, -2, 12, -4]),
         ([" $-   ", " $   1,200.50 ", " $ (3.00)", "-"], [0, 1200.5, -3, np.nan]),
         (["-   €", "5,50 €"], [0, 5.5]),
         (["12%", "0.5 %"], [0.12, 0.005]),
-        (["12 kg", "1.5 kg"], [12, 1.5]),
-        ([1, "2", 2.5], [1, 2, 2.5]),
+        (["12 kg", "1.5KG", "0"], [12, 1.5, 0]),
+        (["12 m²", "7 m²"], [12, 7]),
+        (["-3.5°C", "20°C"], [-3.5, 20]),
+        (["Rs. 500", "Rs.20"], [500, 20]),
+        (["USD 5", "USD -7"], [5, -7]),
+        ([1, "2", 2.5, "-inf"], [1, 2, 2.5, -np.inf]),
         (["1.234"], [1.234]),
     ],
 )
 def test_numbers(cells, expected):
-    column = pd.Series(cells, index=[7] * len(cells), name="x")
-    assert infer_kind(column) == "number"
-    expected = pd.Series(expected, index=column.index, name="x")
-    pd.testing.assert_series_equal(to_numbers(column), expected, check_dtype=False)
+    np.testing.assert_array_equal(parsed(cells), expected)
 
 
 @pytest.mark.parametrize(
     "cells",
-    [["007", "12"], ["$5", "€5"], ["5 kg", "5 g"], ["1", "3+"], ["None", "NA"], ["may"], ["1.2.10"], [None]],
+    [
+        *(["007", "12"], ["$5", "€5"], ["5 kg", "5 g"], ["1", "3+"], ["None", "NA"], ["may"], ["1.2.10"]),
+        *([None], ["3G", "4G"], ["A-1", "A-2"], ["Q1", "Q2"], ["1-5", "6-9"], ["1_000"], ["TRUE", "FALSE"]),
+    ],
 )
 def test_text_is_not_taken_for_values(cells):
-    assert infer_kind(pd.Series(cells)) == "text"
+    assert form_of(cells) is None
 
 
 @pytest.mark.parametrize(
     "cell",
     [
         *("2024-03-14", "2024/3/14", "14/03/2024", "3/14/24", "14.03.2024", "14 March 2024", "Mar 14, 2024"),
-        *(
-            "14-Mar-24",
-            "2024-03-14T05:30:00+05:30",
-            "3/14/2024 12:00 AM",
-            "2024-03-14 00:00:00 UTC",
-            "14/3/24 0:00",
-        ),
+        *("14-Mar-24", "2024-03-14T00:00:00+05:30", "3/14/2024 12:00 AM", "2024-03-14 00:00:00 UTC"),
+        *("14/3/24 0:00", "20240314T000000", "Thursday, March 14, 2024", np.datetime64("2024-03-14", "ns")),
     ],
 )
 def test_dates(cell):
-    column = pd.Series([cell, "", "1999-12-31"])
-    assert infer_kind(column) == "date"
-    assert to_dates(column).tolist() == [pd.Timestamp("2024-03-14"), pd.NaT, pd.Timestamp("1999-12-31")]
+    found = parsed([cell, "", "1999-12-31"]).astype("M8[us]")
+    np.testing.assert_array_equal(found, np.array(["2024-03-14", "NaT", "1999-12-31"], "M8[us]"))
+
+
+def test_the_calendar_agrees_with_pandas():
+    times = pd.date_range("1890", "2110", freq="1001min", unit="us")
+    found = columns.calendar(times.asi8.astype(float))[1:]
+    expected = times.day_of_year, times.day, times.day_of_week, times.hour + times.minute / 60
+    np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
 def test_ambiguous_values_need_an_option():
-    numbers, dates = pd.Series(["5", "1,234"], name="x"), pd.Series(["01/02/2024"], name="day")
-    with pytest.raises(AmbiguousValueError, match=r"'x', data row 2: '1,234'.*decimal="):
-        to_numbers(numbers)
-    with pytest.raises(AmbiguousValueError, match=r"'day'.*'01/02/2024'.*dayfirst="):
-        to_dates(dates)
-    assert [to_numbers(numbers, mark)[1] for mark in ".,"] == [1234, 1.234]
-    assert [to_dates(dates, first)[0].month for first in (True, False)] == [2, 1]
+    with pytest.raises(CellError, match=r"'x', data row 2: '1,234' may have a decimal mark"):
+        parsed(["5", "1,234"])
+    with pytest.raises(CellError, match=r"'01/02/2024' may have the day or the month first"):
+        parsed(["01/02/2024"])
+    assert [parsed(["1,234"], decimal=mark)[0] for mark in ".,"] == [1234, 1.234]
+    assert [moment("01/02/2024", first).month for first in (True, False)] == [2, 1]
 
 
 @pytest.mark.parametrize(
-    "cells", [["13/01/2024", "01/13/2024"], ["2024-01-01", "2024-02-30"], ["2024-01-01", "5"]]
+    ("form", "cells"),
+    [
+        (Numbers("."), ["3,400", "12,50"]),
+        (Numbers(), ["3.400", "12,50"]),
+        (Dates(False), ["1/2/2024", "14/3/2024"]),
+    ],
 )
-def test_wrong_date_is_named(cells):
-    with pytest.raises(ValueError, match=f"row 2: '{cells[1]}' is not a date"):
-        to_dates(pd.Series(cells))
+def test_a_cell_that_reads_both_ways_is_refused_beside_proof_of_the_other_way(form, cells):
+    assert all(np.isfinite(form.parse(cell)) for cell in cells)
+    with pytest.raises(CellError, match=f"row 1: '{cells[0]}' may have"):
+        columns.parse(pd.Series(cells), form)
 
 
-def test_columns_of_nothing():
-    assert to_numbers(pd.Series([None, "?"])).isna().all()
-    assert to_dates(pd.Series([np.nan])).isna().all()
-    assert to_text(pd.Series([np.nan])).isna().all()
+@pytest.mark.parametrize("cell", ["2024-02-30", "5", "2024-01-01 25:00"])
+def test_wrong_date_is_named(cell):
+    with pytest.raises(CellError, match=f"row 2: '{cell}' is not a date"):
+        columns.parse(pd.Series(["2024-01-01", cell]), Dates())
 
 
 def test_text():
-    assert to_text(pd.Series([" a ", "None", "?", "", 7.0, "e\u0301"])).fillna("-").tolist() == [
-        *("a", "None", "-", "-", "7", "é")
-    ]
+    cells = [" a ", "None", "?", 7.0, "e\u0301", None, pd.NA, pd.NaT, np.nan]
+    assert list(map(spell, cells)) == ["a", "None", "", "7", "é", "", "", "", ""]
 
 
-def test_match_labels():
-    assert match_labels([" <=50k.", ">50K", "other"], ["<=50K", ">50K"]).tolist() == [
-        "<=50K",
-        ">50K",
-        "other",
-    ]
-    assert match_labels(["a", "A ", "a."], ["a", "A"]).tolist() == ["a", "A", "a."]
-    assert match_labels(["1.0", 2.0, "007"], [1, 2, 7]).tolist() == [1, 2, "007"]
-    assert match_labels(["TRUE", None], [False, True]).isna().tolist() == [False, True]
+@pytest.mark.parametrize(
+    ("labels", "cells", "expected"),
+    [
+        (["<=50K", ">50K"], [" <=50k.", ">50K", "other"], [0, 1, -1]),
+        (["a", "A"], ["a", "A ", "a."], [0, 1, -1]),
+        (["01002", "7"], [1002, 1002.0, "007"], [0, 0, 1]),
+        (["FALSE", "TRUE"], [1, 0.0, True, np.False_], [1, 0, 1, 0]),
+        (["0.1", "0.3"], [np.float32(0.1), float(np.float32(0.3)), 0.2], [0, 1, -1]),
+        (["3.1", "3.10"], ["3.10", "3.1"], [1, 0]),
+    ],
+)
+def test_labels_match_in_any_type(labels, cells, expected):
+    assert list(map(Labels(labels).find, cells)) == expected
 
 
 @pytest.mark.parametrize("form", ["3/14/{}", "14.03.{}", "14-Mar-{}", "14 March {} 10:30"])
 def test_two_digit_years_run_from_1950(form):
-    dates = to_dates(pd.Series([form.format(year) for year in ("55", "99", "00", "49")]))
-    assert dates.dt.year.tolist() == [1955, 1999, 2000, 2049]
-
-
-def test_usual_spellings():
-    answers = pd.Series(["Yes", "Yes", "Y", "YES", "No", "No", "n", "Maybe", None])
-    assert usual_spellings(answers) == {"Y": "Yes", "YES": "Yes", "n": "No"}
-    assert usual_spellings(pd.Series(["Aa", "AA", "aa"])) == {}
+    assert [moment(form.format(year), None).year for year in ("55", "99", "00", "49")] == [
+        1955,
+        1999,
+        2000,
+        2049,
+    ]
