@@ -9,19 +9,22 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from bench import report, startup, workloads
+from bench import ablate, cores, report, startup, workloads
 from bench.data import FOLDER_VARIABLES
 from bench.engines import ENGINES
 from bench.turns import Worker, core_peak, race
 from bench.workloads import Workload
 
+TRAINERS = ["fastmlp", "fastmlp-fast", "jax", "torch", "jax-bfloat16", "torch-bfloat16"]
 COMMANDS = {
-    "train": ("the training table", ["fastmlp", "jax", "torch", "torch-compile", "sklearn", "reference"]),
-    "sweep": ("seeded random networks", ["fastmlp", "jax", "torch"]),
+    "train": ("the training table", [*TRAINERS, "torch-compile", "sklearn", "reference"]),
+    "sweep": ("seeded random networks", TRAINERS),
     "features": ("each training option, on a small and a large network", ["fastmlp", "jax"]),
     "infer": ("predict_proba against ONNX Runtime", ["fastmlp", "onnxruntime"]),
     "estimators": ("MLPClassifier against scikit-learn's", ["fastmlp", "sklearn"]),
     "startup": ("start-up time, memory, scaling, and sharing the machine", []),
+    "ablate": ("what each special path of the kernels gains", []),
+    "cores": ("the modelled use of 4, 8 and 16 cores; nothing is timed", []),
 }
 TABLES = {
     "train": workloads.TRAIN,
@@ -97,20 +100,19 @@ def compare(args: argparse.Namespace) -> bool:
 
     rows = [report.Row.of(case, timings) for case in cases]
     if args.command == "sweep":
-        rows.sort(key=lambda row: row.ratio or 0)
+        rows.sort(key=lambda row: row.ratio() or 0)
     peak = None
     if args.command in ("train", "sweep") and "fastmlp" in engines:
         with Worker(1) as worker:
             peak = worker(core_peak)
-    shown = [name for name in offered if name in engines or any(name in row.best for row in rows)]
+    shown = [name for name in offered if any(name in row.best for row in rows) or (name in engines and ENGINES[name].role != "bfloat16")]
     print(report.table(rows, shown, peak))
     print(f"\nTime an epoch, iteration or call (threads); the best of up to {args.rounds} turns.")
     if peak:
         print(f"GFLOP/s counts dense products, skipped zeros included. Peak: {peak:.0f} a core in float32.")
-    if args.command == "sweep" and (ratios := [row.ratio for row in rows if row.ratio]):
-        print(
-            f"Median {statistics.median(ratios):.2f}x (target 2x), minimum {min(ratios):.2f}x (target 1.2x)."
-        )
+    for ours in ("fastmlp", "fastmlp-fast") if args.command == "sweep" else ():
+        if ratios := [ratio for row in rows if (ratio := row.ratio(ours))]:
+            print(f"{ENGINES[ours].label}: median {statistics.median(ratios):.2f}x, minimum {min(ratios):.2f}x.")
     if args.command == "train" and args.chart:
         report.chart([row for row in rows if row.best], args.chart)
     return all(row.agrees for row in rows)
@@ -129,6 +131,10 @@ def main() -> None:
         print(
             startup.report(select(list(startup.PARTS), args.only), args.threads or cpu_count(), args.rounds)
         )
+    elif args.command == "ablate":
+        print(ablate.table(select(list(ablate.CASES), args.only), args.threads or cpu_count(), args.rounds))
+    elif args.command == "cores":
+        print(cores.table(select([case.name for case in workloads.TRAIN], args.only)))
     elif not compare(args):
         sys.exit("The engines' results differ where the table says so.")
 

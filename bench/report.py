@@ -22,12 +22,10 @@ class Row:
         own = [timing for timing in timings if timing.case == repr(case)]
         return cls(case, {t.engine: fastest(u for u in own if u.engine == t.engine) for t in own})
 
-    @property
-    def ratio(self) -> float | None:
-        peers = [timing for engine, timing in self.best.items() if engine != "fastmlp"]
-        if not peers or "fastmlp" not in self.best:
-            return None
-        return fastest(peers).seconds / self.best["fastmlp"].seconds
+    def ratio(self, ours: str = "fastmlp", role: str = "peer") -> float | None:
+        """The time of the fastest engine in that role, over ours."""
+        peers = [timing for engine, timing in self.best.items() if ENGINES[engine].role == role]
+        return fastest(peers).seconds / self.best[ours].seconds if peers and ours in self.best else None
 
     @property
     def agrees(self) -> bool:
@@ -66,20 +64,28 @@ def table(rows: list[Row], engines: list[str], core_peak: float | None) -> str:
     return markdown([_cells(row, engines, core_peak) for row in rows])
 
 
+def _ratio(ratio: float | None, target: float | None) -> str:
+    if ratio is None:
+        return "-"
+    return f"{ratio:.2f}x" + (f" (under {target:g}x)" if target and ratio < target else "")
+
+
 def _cells(row: Row, engines: list[str], core_peak: float | None) -> dict[str, str]:
     case = row.case
     cells = {"Workload": case.name, "Network": case.describe()}
     for name in engines:
         timing, absent = row.best.get(name), "-" if ENGINES[name].installed else "missing"
         cells[ENGINES[name].label] = f"{duration(timing.seconds)} ({timing.threads})" if timing else absent
-    cells["Ratio"] = f"{row.ratio:.2f}x" if row.ratio else "-"
-    missed = row.ratio and case.target and row.ratio < case.target
-    cells["Target"] = f"{case.target:g}x" + (" missed" if missed else "")
+    cells["Ratio"] = _ratio(row.ratio(), case.target)
+    if "fastmlp-fast" in engines:
+        cells["Ratio, fast"] = _ratio(row.ratio("fastmlp-fast"), case.fast_target)
+        if any(ENGINES[name].role == "bfloat16" for name in engines):
+            cells["Fast to bfloat16"] = _ratio(row.ratio("fastmlp-fast", "bfloat16"), None)
     if core_peak:
         ours = row.best["fastmlp"]
         rate = case.epoch_flops / ours.seconds / 1e9
         peak = core_peak * ours.threads / (2 if case.dtype == "float64" else 1)
-        cells["GFLOP/s (of peak)"] = f"{rate:,.0f} ({rate / peak:.0%})"
+        cells["GFLOP/s (of peak)"] = "-" if case.data == "text" else f"{rate:,.0f} ({rate / peak:.0%})"
     outcomes = sorted(timing.outcome for timing in row.best.values())
     span = f"{outcomes[0]:.3f} to {outcomes[-1]:.3f}" if outcomes else "-"
     if not row.agrees:
@@ -102,10 +108,10 @@ def chart(rows: list[Row], path: Path) -> None:
         bars = axes.barh(
             [ENGINES[timing.engine].label for timing in timings],
             [timing.seconds for timing in timings],
-            color=["#d9480f" if timing.engine == "fastmlp" else "#adb5bd" for timing in timings],
+            color=["#d9480f" if ENGINES[timing.engine].role == "ours" else "#adb5bd" for timing in timings],
         )
         axes.bar_label(bars, [duration(timing.seconds) for timing in timings], padding=3, fontsize=9)
-        lead = f": {row.ratio:.1f}x the fastest peer" if row.ratio else ""
+        lead = f": {row.ratio():.1f}x the fastest peer" if row.ratio() else ""
         axes.set_title(row.case.name + lead, loc="left", fontsize=10, fontweight="bold", pad=16)
         axes.text(0, 1.02, row.case.describe(), transform=axes.transAxes, fontsize=8, color="#495057")
         axes.set(xticks=[], xlim=(0, 1.3 * timings[0].seconds))

@@ -22,6 +22,7 @@ class Workload:
     activation: str | None = "relu"
     dtype: str = "float32"
     target: float | None = None  # the fastest peer's time over fastmlp's
+    fast_target: float | None = None  # the same with precision="fast"
     repeats: int = 3  # epochs, or calls, in a timed turn
     job: str = "train"  # the adapters' function that runs it
     # Only fastmlp and JAX take these.
@@ -55,11 +56,15 @@ DIGITS, TABLE, TEXT = (784, 200, 200, 10), (32, 64, 64, 2), (50_000, 128, 20)
 TRAIN = [
     Workload("batchnorm", DIGITS, "mnist-normalised", 60_000, 32, "sgd", 0.01, batch_norm=True, target=2.5),
     Workload("per-sample", (784, 128, 10), "mnist", 6_000, 1, "sgd", 0.01, target=5),
+    Workload("per-sample-normalised", (784, 128, 10), "mnist-normalised", 6_000, 1, "sgd", 0.003, target=3.5),
     Workload("default", (784, 100, 10), "mnist", 60_000, 200, target=2.5),
     Workload("fashion", (784, 256, 128, 10), "fashion-mnist", 30_720, 128, batch_norm=True, target=1.5),
-    Workload("table", TABLE, "gaussian", 59_968, 64, batch_norm=True, target=2),
+    Workload("table", TABLE, "gaussian", 59_968, 64, batch_norm=True, target=2.2),
     Workload("tiny", (4, 32, 16, 4), "gaussian", 200_000, 10_000, activation="tanh", target=2),
-    Workload("wide", (784, 1024, 1024, 10), "fashion-mnist", 7_680, 256, batch_norm=True, target=1.3),
+    Workload("wide", (784, 1024, 1024, 10), "fashion-mnist", 7_680, 256, batch_norm=True, target=1.3, fast_target=2),
+    Workload("big-batch", (100, 512, 256, 3), "gaussian", 32_768, 4096, batch_norm=True, target=1.5, fast_target=2),
+    Workload("silu", (300, 512, 512, 10), "gaussian", 10_240, 128, activation="silu", target=1.5, fast_target=2.5),
+    Workload("tanh", (400, 800, 300, 10), "gaussian", 7_680, 256, activation="tanh", target=1.5, fast_target=2.5),
     Workload("text-sgd", TEXT, "text", 12_800, 64, "sgd", 0.5, target=3),
     Workload("text-adam", TEXT, "text", 6_400, 64, target=3),
 ]
@@ -116,6 +121,7 @@ def sweep(seed: int, count: int) -> list[Workload]:
             activation=("relu", "tanh", "sigmoid", None)[rng.integers(4)],
             dtype=("float32", "float64")[rng.integers(2)],
             target=1.2,
+            fast_target=1.5,
         )
         # A step's cost in flops: products, the update, elementwise work and a peer's overhead a layer.
         step = case.epoch_flops + 60 * case.weights + 200 * batch * sum(case.widths) + 2e6 * depth

@@ -8,6 +8,7 @@ number on which all engines should agree: the last epoch's loss, or a mean predi
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
 from bench.workloads import Workload
 
@@ -21,20 +22,30 @@ class Engine:
     package: str
     compiles: bool = False  # its warm-up must have the real shapes
     expresses: Callable[[Workload], bool] = lambda case: True
+    role: str = "peer"  # or "ours", or "bfloat16": a peer whose ratio is reported apart
 
     @property
     def installed(self) -> bool:
         return find_spec(self.package) is not None
 
 
+def _in_bfloat16(case: Workload) -> bool:
+    """Only where the CPU has it: emulated, it would be no rival."""
+    cpu = Path("/proc/cpuinfo")
+    return case.dtype == "float32" and case.data != "text" and cpu.exists() and "bf16" in cpu.read_text()
+
+
 ENGINES = {
-    "fastmlp": Engine("fastmlp", "fast", "fastmlp", compiles=True),
+    "fastmlp": Engine("fastmlp", "fast", "fastmlp", compiles=True, role="ours"),
+    "fastmlp-fast": Engine('precision="fast"', "fast_narrow", "fastmlp", compiles=True, role="ours"),
+    "jax-bfloat16": Engine("JAX, bfloat16", "jax_bfloat16", "jax", True, _in_bfloat16, "bfloat16"),
+    "torch-bfloat16": Engine("PyTorch, autocast", "torch_autocast", "torch", True, _in_bfloat16, "bfloat16"),
     "jax": Engine("JAX", "jax_scan", "jax", compiles=True),
     "torch": Engine("PyTorch", "torch_eager", "torch"),
     "torch-compile": Engine(
         "torch.compile", "torch_compiled", "torch", compiles=True, expresses=lambda case: case.data != "text"
     ),
-    "sklearn": Engine("scikit-learn", "scikit", "sklearn", expresses=lambda case: not case.batch_norm),
+    "sklearn": Engine("scikit-learn", "scikit", "sklearn", expresses=lambda case: not case.batch_norm and case.activation != "silu"),
     "reference": Engine("NumPy reference", "reference", "fastmlp"),
     "onnxruntime": Engine("ONNX Runtime", "onnx_runtime", "onnxruntime", compiles=True),
 }

@@ -31,6 +31,7 @@ LOSSES = {
 }
 Tree = dict[str, jax.Array]
 IN_BOUNDS = "promise_in_bounds"
+dense_product = jnp.matmul
 
 
 def batch_loss(
@@ -40,7 +41,7 @@ def batch_loss(
     depth, statistics = len(case.widths) - 1, {}
     for i in range(depth):
         if f"{i}.weight" in params:
-            x = x @ params[f"{i}.weight"]
+            x = dense_product(x, params[f"{i}.weight"])
         if f"{i}.bias" in params:
             x = x + params[f"{i}.bias"]
         else:

@@ -12,6 +12,7 @@ from .passes import CALIBRATE, distorted, stream
 CALIBRATION_ROWS, CALIBRATION_BATCH = 4096, 1024
 SETTLING_STEPS = 20  # until then a running average still shows its first value
 GROUPS, GROUP_ROWS = 31, 16  # the median of the groups' losses is that of rows without a rare value
+GLANCE_ROWS, NOTICEABLY = 64, 1.1  # a loss this much worse on so many rows calls for the whole sample
 CLEARLY, CLASS_MARGIN = 1.25, 0.01  # clearly worse: by this factor and, for classes, this much more
 
 
@@ -30,7 +31,8 @@ def calibrate(backend: Backend, data: Data, distortion: Distortion | None = None
     judged = data.select(sample)
     if data.weights is not None:
         judged = judged.select(np.flatnonzero(data.weights[judged.subset]))
-    if backend.steps_taken >= SETTLING_STEPS and len(judged) and _differ(running, recomputed):
+    settled = backend.steps_taken >= SETTLING_STEPS and len(judged)
+    if settled and _differ(running, recomputed) and _look_worse(backend, judged, running, recomputed):
         before, after = (_errors(backend, judged, statistics) for statistics in (running, recomputed))
         if (after > CLEARLY * before + CLASS_MARGIN * backend.spec.loss.classifies).any():
             recomputed = running
@@ -62,6 +64,16 @@ def _differ(old: State, new: State) -> bool:
         if ((most > 1.5 * least) | (abs(new[mean] - old[mean]) > 0.25 * np.sqrt(least))).any():
             return True
     return False
+
+
+def _look_worse(backend: Backend, data: Data, old: State, new: State) -> bool:
+    """A glance at two groups of rows, since a rare value may decide the loss of one."""
+    groups = np.array_split(np.arange(min(len(data), 2 * GLANCE_ROWS)), min(len(data), 2))
+    losses = []
+    for statistics in old, new:
+        backend.write(statistics)
+        losses.append(np.array([backend.score(data.select(group)).loss for group in groups]))
+    return not (losses[1] <= NOTICEABLY * losses[0]).all()
 
 
 def _errors(backend: Backend, data: Data, statistics: State) -> Array:

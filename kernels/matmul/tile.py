@@ -40,7 +40,7 @@ from ..layout import Affine, Axpy, Matrix, Operand, Packed
 ROWS, COLUMNS, ROW_MASK, COLUMN_MASK, LIST = "rows", "columns", "row_mask", "column_mask", "list"
 AFFINE, AXPY, SCATTER = "affine", "axpy", "scatter"
 SPAN = 64  # the bits of a mask. So many rows of a strip of b stay in L1
-ROWS_AHEAD, ENTRIES_AHEAD = 8, 6  # how early to prefetch
+PANELS_AHEAD, ROWS_AHEAD, ENTRIES_AHEAD = 2, 8, 6  # how early to prefetch
 
 Dot = Callable[[Any, Any, Any, Any], Any]  # emits sums + a . b, word by word, from (builder, sums, a, b)
 
@@ -140,8 +140,9 @@ class _Tile:
         b, b_stride = self.panels("b"), self.field("b.row_stride")
         with cgutils.for_range_slice(builder, self.first, depth, lanes) as (done, _):
             block, lines = self.a_at(row, done), [self.move(line, done, b_stride) for line in b]
-            for i in range(self.height):  # the next tile's rows, which no hardware prefetcher foresees
-                prefetch(builder, self.move(block, self.height + i, lanes))
+            upcoming = self.move(block, PANELS_AHEAD, self.field("a.matrix.panel_stride"))
+            for i in range(self.height):  # a jump that no hardware prefetcher foresees
+                prefetch(builder, self.move(upcoming, i, lanes))
             with cgutils.for_range(builder, self.least(builder.sub(depth, done), lanes)) as d:
                 column = self.move(block, d.index)
                 self.accumulate(
