@@ -105,14 +105,20 @@ def compare(args: argparse.Namespace) -> bool:
     if args.command in ("train", "sweep") and "fastmlp" in engines:
         with Worker(1) as worker:
             peak = worker(core_peak)
-    shown = [name for name in offered if any(name in row.best for row in rows) or (name in engines and ENGINES[name].role != "bfloat16")]
+    shown = [
+        name
+        for name in offered
+        if any(name in row.best for row in rows) or (name in engines and ENGINES[name].role != "bfloat16")
+    ]
     print(report.table(rows, shown, peak))
     print(f"\nTime an epoch, iteration or call (threads); the best of up to {args.rounds} turns.")
     if peak:
         print(f"GFLOP/s counts dense products, skipped zeros included. Peak: {peak:.0f} a core in float32.")
     for ours in ("fastmlp", "fastmlp-fast") if args.command == "sweep" else ():
         if ratios := [ratio for row in rows if (ratio := row.ratio(ours))]:
-            print(f"{ENGINES[ours].label}: median {statistics.median(ratios):.2f}x, minimum {min(ratios):.2f}x.")
+            print(
+                f"{ENGINES[ours].label}: median {statistics.median(ratios):.2f}x, minimum {min(ratios):.2f}x."
+            )
     if args.command == "train" and args.chart:
         report.chart([row for row in rows if row.best], args.chart)
     return all(row.agrees for row in rows)

@@ -111,7 +111,11 @@ def race(
                     timing = run(take_turn, entrant.engine, case, entrant.threads)
                     best[key] = fastest([timing, best.get(key, timing)])
                 lead = min((t.seconds for t in best.values() if ENGINES[t.engine].role == "peer"), default=0)
-                field = [t for t in best.values() if ENGINES[t.engine].role == "ours" or t.seconds < OUT_OF_REACH * lead]
+                field = [
+                    t
+                    for t in best.values()
+                    if ENGINES[t.engine].role == "ours" or t.seconds < OUT_OF_REACH * lead
+                ]
             yield list(best.values())
 
 

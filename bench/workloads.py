@@ -61,10 +61,18 @@ TRAIN = [
     Workload("fashion", (784, 256, 128, 10), "fashion-mnist", 30_720, 128, batch_norm=True, target=1.5),
     Workload("table", TABLE, "gaussian", 59_968, 64, batch_norm=True, target=2.2),
     Workload("tiny", (4, 32, 16, 4), "gaussian", 200_000, 10_000, activation="tanh", target=2),
-    Workload("wide", (784, 1024, 1024, 10), "fashion-mnist", 7_680, 256, batch_norm=True, target=1.3, fast_target=2),
-    Workload("big-batch", (100, 512, 256, 3), "gaussian", 32_768, 4096, batch_norm=True, target=1.5, fast_target=2),
-    Workload("silu", (300, 512, 512, 10), "gaussian", 10_240, 128, activation="silu", target=1.5, fast_target=2.5),
-    Workload("tanh", (400, 800, 300, 10), "gaussian", 7_680, 256, activation="tanh", target=1.5, fast_target=2.5),
+    Workload(
+        "wide", (784, 1024, 1024, 10), "fashion-mnist", 7_680, 256, batch_norm=True, target=1.3, fast_target=2
+    ),
+    Workload(
+        "big-batch", (100, 512, 256, 3), "gaussian", 32_768, 4096, batch_norm=True, target=1.5, fast_target=2
+    ),
+    Workload(
+        "silu", (300, 512, 512, 10), "gaussian", 10_240, 128, activation="silu", target=1.5, fast_target=2.5
+    ),
+    Workload(
+        "tanh", (400, 800, 300, 10), "gaussian", 7_680, 256, activation="tanh", target=1.5, fast_target=2.5
+    ),
     Workload("text-sgd", TEXT, "text", 12_800, 64, "sgd", 0.5, target=3),
     Workload("text-adam", TEXT, "text", 6_400, 64, target=3),
 ]

@@ -45,7 +45,12 @@ ENGINES = {
     "torch-compile": Engine(
         "torch.compile", "torch_compiled", "torch", compiles=True, expresses=lambda case: case.data != "text"
     ),
-    "sklearn": Engine("scikit-learn", "scikit", "sklearn", expresses=lambda case: not case.batch_norm and case.activation != "silu"),
+    "sklearn": Engine(
+        "scikit-learn",
+        "scikit",
+        "sklearn",
+        expresses=lambda case: not case.batch_norm and case.activation != "silu",
+    ),
     "reference": Engine("NumPy reference", "reference", "fastmlp"),
     "onnxruntime": Engine("ONNX Runtime", "onnx_runtime", "onnxruntime", compiles=True),
 }

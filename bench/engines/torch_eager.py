@@ -10,7 +10,13 @@ from bench.data import examples, initial_state
 from bench.engines import Turn
 from bench.workloads import Workload
 
-ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "sigmoid": torch.sigmoid_, "silu": F.silu, None: lambda x: x}
+ACTIVATIONS = {
+    "relu": torch.relu_,
+    "tanh": torch.tanh_,
+    "sigmoid": torch.sigmoid_,
+    "silu": F.silu,
+    None: lambda x: x,
+}
 State = dict[str, torch.Tensor]
 
 torch.set_flush_denormal(True)  # before the worker threads start, which inherit it

@@ -18,7 +18,7 @@ class Tiles(NamedTuple):
 
 TABLE = {
     "avx512": Tiles(64, (8, 4, 2, 1), 3, 8, 8),
-    "avx2": Tiles(32, (6, 4, 2, 1), 1, 6, 4),
+    "avx2": Tiles(32, (6, 4, 2, 1), 1, 7, 4),
     "neon": Tiles(16, (6, 4, 2, 1), 1, 6, 4),
     "sse": Tiles(16, (2, 1), 1, 3, 2),
 }

@@ -8,7 +8,8 @@ from ..layout import DENSE, FOLDED, LISTED, NARROW, NARROW_ROWS, NO_NORM, RELU, 
 from ..matmul.cutting import Part, block_end, strip_end
 from ..matmul.narrow import narrow_rows
 from ..matmul.products import choose_form, multiply
-from ..parallel.parts import output_part
+from ..parallel.parts import output_part, share
+from ..parallel.team import meet
 from .activations import activation_backward, activation_forward, has_own_pass
 from .batchnorm import batchnorm_backward, batchnorm_fold, batchnorm_forward
 from .layernorm import layernorm_backward_columns
@@ -24,9 +25,25 @@ def needs_all_rows(layer: Layer) -> bool:
 
 
 @kernel
-def my_part(worker: Worker, layer: Layer) -> Part:
+def product_part(worker: Worker, layer: Layer) -> Part:
+    """This thread's part of the product that gives a layer's z, or its `grad`."""
     batch = worker.batch
     return output_part(batch.rows, layer.panels, needs_all_rows(layer), batch.rank, batch.sharers)
+
+
+@kernel
+def my_part(worker: Worker, layer: Layer) -> Part:
+    """The part that it finishes: the same, unless a norm needs whole columns."""
+    if not needs_all_rows(layer):
+        return product_part(worker, layer)
+    first, last = share(layer.panels, worker.batch.rank, worker.batch.sharers)
+    return 0, worker.batch.rows, first, last
+
+
+@inline
+def _can_finish(worker: Worker, layer: Layer, part: Part) -> bool:
+    """Whether a part of a product can be finished without the others. All threads find the same."""
+    return not needs_all_rows(layer) or part[1] - part[0] == worker.batch.rows
 
 
 @inline
@@ -117,20 +134,25 @@ def _begin_block(worker: Worker, a: Operand, start: int, end: int) -> int:
 def forward_part(worker: Worker, x: Operand, layer: Layer, part: Part) -> None:
     """z = epilogue(x @ weight), then `finish_forward`."""
     start, end, first, last = part
+    fused = _can_finish(worker, layer, part)
     prepare_epilogue(layer, first, last)
     while start < end:
         stop, panel = _begin_block(worker, x, start, end), first
         while panel < last:
             strip = start, stop, panel, strip_end(panel, last, x.form)
             multiply(x, layer.weight, layer.z, layer.epilogue, strip)
-            finish_forward(worker, layer, strip)
+            if fused:
+                finish_forward(worker, layer, strip)
             panel = strip[3]
         start = stop
+    if not fused:
+        meet(worker)
+        finish_forward(worker, layer, my_part(worker, layer))
 
 
 @kernel
 def dense_forward(worker: Worker, below: Layer, layer: Layer) -> None:
-    part = my_part(worker, layer)
+    part = product_part(worker, layer)
     x = Operand(prepare_input(worker, below, part), layer.inputs, below.output, below.nonzeros)
     forward_part(worker, x, layer, part)
 
@@ -167,14 +189,14 @@ def _transpose_weights(layer: Layer, target: Matrix, first: int, last: int) -> N
 @kernel
 def dense_backward(worker: Worker, below: Layer, layer: Layer) -> None:
     """below.grad = grad @ weight.T, then `finish_backward`."""
-    start, end, first, last = part = my_part(worker, below)
+    start, end, first, last = part = product_part(worker, below)
     if worker.batch.rows <= DOT_ROWS:
         for row in range(start, end):
             for panel in range(first, last):
                 _dot_with_weights(layer, below, row, panel)
         finish_backward(worker, below, part)
         return
-    lanes, form = lanes_of(worker.scratch), DENSE
+    lanes, form, fused = lanes_of(worker.scratch), DENSE, _can_finish(worker, below, part)
     if is_narrow(worker, layer):
         form = NARROW
     elif layer.has_zeros and layer.norm == NO_NORM:
@@ -187,6 +209,10 @@ def dense_backward(worker: Worker, below: Layer, layer: Layer) -> None:
             transposed = Matrix(worker.scratch + -panel * stride, lanes, stride)  # holds just this strip
             _transpose_weights(layer, transposed, panel, strip[3])
             multiply(grad, transposed, below.grad, worker.bare, strip)
-            finish_backward(worker, below, strip)
+            if fused:
+                finish_backward(worker, below, strip)
             panel = strip[3]
         start = stop
+    if not fused:
+        meet(worker)
+        finish_backward(worker, below, my_part(worker, below))

@@ -6,6 +6,7 @@ from ..compiler.jit import inline, kernel
 from ..matmul.cutting import HEIGHTS, Part
 
 TILE_ROWS = HEIGHTS[0]
+WORTH_A_SPLIT = 0.86  # of the longest part
 
 
 @inline
@@ -24,25 +25,38 @@ def share_rows(rows: int, unit: int, rank: int, sharers: int) -> tuple[int, int]
 
 
 @inline
-def _splits_evenly(panels: int, sharers: int) -> bool:
-    return sharers == 1 or panels % sharers == 0 or panels > 3 * sharers
+def _row_groups(most: int, panels: int, sharers: int) -> int:
+    """As few as keep the threads busy, since owning panels keeps their weights in a thread's own cache."""
+    best, least = 1, float((panels + sharers - 1) // sharers)
+    for groups in range(2, min(most, sharers) + 1):
+        across = sharers // groups
+        longest = (panels + across - 1) // across / groups
+        if across * groups == sharers and longest < WORTH_A_SPLIT * least:
+            best, least = groups, longest
+    return best
 
 
 @kernel
-def output_part(rows: int, panels: int, whole_columns: bool, rank: int, sharers: int) -> Part:
-    """Of a layer's output or its gradient. Owning panels keeps their weights in the thread's own cache."""
-    if whole_columns or rows < 16 * sharers or _splits_evenly(panels, sharers):
-        first, last = share(panels, rank, sharers)
-        return 0, rows, first, last
-    start, stop = share_rows(rows, TILE_ROWS, rank, sharers)
-    return start, stop, 0, panels
+def grid_part(rows: int, unit: int, least_rows: int, panels: int, rank: int, sharers: int) -> Part:
+    """A thread's rows, in whole units, and panels. A row group has about `least_rows` or more."""
+    if sharers == 1:
+        return 0, rows, 0, panels
+    groups = _row_groups(rows // least_rows, panels, sharers)
+    start, stop = share_rows(rows, unit, rank % groups, groups)
+    first, last = share(panels, rank // groups, sharers // groups)
+    return start, stop, first, last
 
 
-@kernel
+@inline
+def output_part(rows: int, panels: int, normed: bool, rank: int, sharers: int) -> Part:
+    """Of a product that gives a layer's output or its gradient. Splitting a norm's rows costs a barrier."""
+    return grid_part(rows, TILE_ROWS, 64 if normed else 16, panels, rank, sharers)
+
+
+@inline
 def weight_part(inputs: int, lanes: int, panels: int, by_row: bool, rank: int, sharers: int) -> Part:
     """Of a layer's weights, to update."""
-    if _splits_evenly(panels, sharers) and not by_row:
-        first, last = share(panels, rank, sharers)
-        return 0, inputs, first, last
-    start, stop = share_rows(inputs, lanes, rank, sharers)
-    return start, stop, 0, panels
+    if by_row:
+        start, stop = share_rows(inputs, lanes, rank, sharers)
+        return start, stop, 0, panels
+    return grid_part(inputs, lanes, lanes, panels, rank, sharers)
