@@ -1,27 +1,33 @@
-"""The normal distribution's tail as a series, for GELU in the kernels and in ONNX, which has no float64 erf.
+"""The normal distribution as polynomials, for GELU in the kernels and in ONNX, which has no float64 erf.
 
-For 0 <= x <= REACH, with u = STRETCH * x / (x + BEND) - 1 between -1 and 1,
-
-    P(X > x) = exp(-x^2 / 2) * (c[0] + c[1] u + c[2] u^2 + ...)
+For x >= 0, P(X > x) = density(x) * ratio(BEND / (x + BEND)), and the ratio is smooth.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
-from numpy.polynomial import chebyshev
+from numpy.polynomial import Chebyshev, Polynomial
 
-BEND, REACH = 4.0, 9.0  # beyond REACH the tail is below float64's rounding of 1
-STRETCH = 2 * (REACH + BEND) / REACH
-TERMS = {"float32": 8, "float64": 17}
+BEND = 4.0
+REACH = 9.0  # beyond this the density is so small that the ratio need not be exact
+PEAK = 1 / math.sqrt(math.tau)  # the density at 0
 
 
-def tail_series(dtype: str) -> list[float]:
-    """The coefficients c, from interpolation at Chebyshev points."""
+def _interpolate(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
+    """The coefficients, from the constant up, of the polynomial through a function's Chebyshev points."""
+    series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+    return list(map(float, series.convert(kind=Polynomial).coef))
 
-    def ratio(u: float) -> float:
-        x = BEND * (u + 1) / (STRETCH - u - 1)
-        return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2)
 
-    return list(
-        map(float, chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(ratio), TERMS[dtype] - 1)))
-    )
+def ratio_series(dtype: str) -> list[float]:
+    def ratio(bent: float) -> float:
+        x = BEND / bent - BEND
+        return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2) / PEAK
+
+    return _interpolate(ratio, 7 if dtype == "float32" else 16, BEND / (REACH + BEND), 1)
+
+
+def density_series(dtype: str) -> list[float]:
+    """PEAK * 2^r, for r within a half of 0."""
+    return _interpolate(lambda r: PEAK * 2**r, 5 if dtype == "float32" else 11, -0.5, 0.5)

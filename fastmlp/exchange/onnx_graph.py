@@ -142,12 +142,10 @@ def _normal_cdf(graph: Graph, x: str) -> str:
         erf = graph.apply("Erf", graph.apply("Div", x, math.sqrt(2)))
         return graph.apply("Mul", graph.apply("Add", erf, 1), 0.5)
     # ONNX Runtime has no Erf for float64.
-    size = graph.apply("Min", graph.apply("Abs", x), normal.REACH)
-    u = graph.apply("Div", graph.apply("Mul", size, normal.STRETCH), graph.apply("Add", size, normal.BEND))
-    u = graph.apply("Sub", u, 1)
-    *lower, highest = normal.tail_series(graph.dtype)
+    bent = graph.apply("Div", normal.BEND, graph.apply("Add", graph.apply("Abs", x), normal.BEND))
+    *lower, highest = (normal.PEAK * term for term in normal.ratio_series(graph.dtype))
     series = graph.constant(highest)
     for coefficient in reversed(lower):
-        series = graph.apply("Add", graph.apply("Mul", series, u), coefficient)
+        series = graph.apply("Add", graph.apply("Mul", series, bent), coefficient)
     tail = graph.apply("Mul", series, graph.apply("Exp", graph.apply("Mul", graph.apply("Mul", x, x), -0.5)))
     return graph.apply("Where", graph.apply("Less", x, 0), tail, graph.apply("Sub", 1, tail))

@@ -2,7 +2,7 @@
 
 import math
 
-from ..normal import BEND, REACH, STRETCH, tail_series
+from ..normal import BEND, density_series, ratio_series
 from .jit import inline
 from .vector import (
     Vector,
@@ -32,7 +32,8 @@ _sine_ratio = polynomial(
         for terms in (6, 11)
     )
 )
-_tail_ratio = polynomial(tail_series("float32"), tail_series("float64"))
+_tail_ratio = polynomial(ratio_series("float32"), ratio_series("float64"))
+_density = polynomial(density_series("float32"), density_series("float64"))
 
 
 @inline
@@ -88,10 +89,11 @@ def sine_and_cosine(turns: Vector) -> tuple[Vector, Vector]:
 @inline
 def normal_cdf_and_density(x: Vector) -> tuple[Vector, Vector]:
     """Of the standard normal distribution; see `normal`."""
-    power, rest = _split_exp(maximum(x * x * -0.5, -88.0 if is_single(x) else -709.0))
-    bell, size = fma(power, rest, power), minimum(abs(x), REACH)
-    tail = bell * _tail_ratio(fma(size / (size + BEND), STRETCH, -1.0))
-    return where(x < 0.0, tail, 1.0 - tail), bell * (1.0 / math.sqrt(math.tau))
+    octaves = maximum(x * (x * (-0.5 * LOG2_E)), -127.0 if is_single(x) else -1023.0)
+    whole = octaves + _rounder(x) - _rounder(x)
+    density = power_of_two(whole) * _density(octaves - whole)
+    tail = density * _tail_ratio(BEND / (abs(x) + BEND))
+    return where(x < 0.0, tail, 1.0 - tail), density
 
 
 @inline

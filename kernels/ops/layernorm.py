@@ -2,20 +2,26 @@
 
 from ..compiler.jit import inline, plugin
 from ..compiler.memory import at, lanes_of, load, store, zero
-from ..compiler.vector import Pointer, Vector, first_lane, fma, iota, maximum, sqrt, sum_lanes, where
+from ..compiler.vector import Pointer, Vector, first_lane, fma, iota, maximum, splat, sqrt, sum_lanes, where
 from ..layout import GRADIENT, Layer, Worker
 from ..parallel.parts import share_rows
 from .activations import activation_forward, floor_of, has_own_pass
 from .batchnorm import EPS
 from .optimizers import apply_one
 
-BLOCK_LINES = 512  # of z, that go through all the forward pass while they are in the cache
+BLOCK_LINES = 512  # of z, whose rows are measured and then changed while they are in the cache
 
 
 @inline
 def _unpadded(layer: Layer, panel: int, x: Vector) -> Vector:
     """Zeros in the lanes past the layer's last unit."""
     return where(iota(x) < layer.units - panel * lanes_of(layer.bias), x, 0.0)
+
+
+@inline
+def _block_rows(layer: Layer) -> int:
+    lanes = lanes_of(layer.bias)
+    return int(max(BLOCK_LINES // (layer.panels * lanes), 1) * lanes)
 
 
 @inline
@@ -38,7 +44,7 @@ def layernorm_forward(worker: Worker, layer: Layer) -> None:
     """z = (z - mean) * inv_std along each row; output = gamma * z + beta, and on through the activation."""
     batch, means, inv_stds, lanes = worker.batch, layer.mean, layer.inv_std, lanes_of(layer.bias)
     top, bottom = share_rows(batch.rows, lanes, batch.rank, batch.sharers)
-    block, floor = max(BLOCK_LINES // (layer.panels * lanes), 1) * lanes, floor_of(layer.activation)
+    block, floor = _block_rows(layer), floor_of(layer.activation)
     for start in range(top, bottom, block):
         stop = min(start + block, bottom)
         for row in range(start, stop):
@@ -75,17 +81,33 @@ def layernorm_backward_columns(worker: Worker, layer: Layer, panel: int) -> None
 @plugin
 def layernorm_backward_rows(worker: Worker, layer: Layer) -> None:
     """The second half: grad = inv_std * (grad - mean(grad) - normalized * mean(grad * normalized))"""
-    batch, stride, panels, share = worker.batch, layer.grad.panel_stride, layer.panels, -1.0 / layer.units
-    start, stop = share_rows(batch.rows, lanes_of(layer.bias), batch.rank, batch.sharers)
-    for row in range(start, stop):
-        grad, normalized, inv_std = at(layer.grad, row, 0), at(layer.z, row, 0), layer.inv_std[row]
-        total, tilt = zero(grad), zero(grad)
+    batch, stride, share, lanes = (
+        worker.batch,
+        layer.grad.panel_stride,
+        1.0 / layer.units,
+        lanes_of(layer.bias),
+    )
+    top, bottom = share_rows(batch.rows, lanes, batch.rank, batch.sharers)
+    block, panels, inv_stds = _block_rows(layer), layer.panels, layer.inv_std
+    lifts, tilts = worker.scratch, worker.scratch + block
+    for start in range(top, bottom, block):
+        rows = min(block, bottom - start)
+        grad, normalized = at(layer.grad, start, 0), at(layer.z, start, 0)
+        for row in range(rows):
+            total, tilt = zero(grad), zero(grad)
+            for panel in range(panels):
+                place = row * lanes + panel * stride
+                total, tilt = (
+                    total + load(grad + place),
+                    fma(load(grad + place), load(normalized + place), tilt),
+                )
+            lifts[row], tilts[row] = (
+                first_lane(sum_lanes(total) * share),
+                first_lane(sum_lanes(tilt) * -share),
+            )
         for panel in range(panels):
-            total += load(grad + panel * stride)
-            tilt = fma(load(grad + panel * stride), load(normalized + panel * stride), tilt)
-        lift, tilt = sum_lanes(total) * share, sum_lanes(tilt) * share
-        for panel in range(panels):
-            centred = fma(load(normalized + panel * stride), tilt, load(grad + panel * stride) + lift)
-            store(grad + panel * stride, centred * inv_std)
-        last = grad + (panels - 1) * stride
-        store(last, _unpadded(layer, panels - 1, load(last)))
+            real = _unpadded(layer, panel, splat(1.0, zero(grad)))
+            for row in range(rows):
+                place = row * lanes + panel * stride
+                centred = fma(load(normalized + place), tilts[row], load(grad + place) - lifts[row])
+                store(grad + place, centred * (real * inv_stds[start + row]))
