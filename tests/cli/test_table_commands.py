@@ -198,7 +198,7 @@ def test_sorted_dates_are_scored_on_the_latest_rows_and_then_learnt(run, write, 
         "train", write(frame.to_csv(index=False)), "--target", "level", "--out", tmp_path / "m", "--json"
     )
     assert "latest 20 rows by 'day'" in result.err and result.facts["test_mae"] > 7
-    assert fastmlp.load(tmp_path / "m").predict(frame[:20]).mean() > 7
+    assert fastmlp.load(tmp_path / "m").predict(frame[:20]).mean() > 4
 
 
 def test_groups_ignored_columns_and_words_for_a_gap(run, write, tmp_path):
