@@ -7,7 +7,7 @@ import math
 
 from ..compiler.jit import inline, kernel
 from ..compiler.maths import exp
-from ..compiler.memory import lanes_of, load, store
+from ..compiler.memory import lanes_of, load, prefetch, store
 from ..compiler.vector import (
     Pointer,
     Vector,
@@ -21,6 +21,8 @@ from ..compiler.vector import (
     where,
 )
 from ..layout import Layer, Matrix
+
+AHEAD = 2  # rows. With thousands of classes, each panel of a row is on a page of its own
 
 
 @inline
@@ -43,6 +45,7 @@ def find_tops(layer: Layer, start: int, stop: int, tops: Pointer, winners: Point
         z = output + row * lanes
         top = tail = _tail(z + last * stride, left)
         for panel in range(last):
+            prefetch(z + (panel * stride + AHEAD * lanes))
             top = maximum(top, load(z + panel * stride))
         top = max_lanes(top)
         winner = last * lanes + (lowest_bit(true_lanes(tail == top)) & (lanes - 1))
@@ -65,6 +68,8 @@ def exponentiate(layer: Layer, start: int, stop: int, tops: Pointer, target: Mat
     for row in range(start, stop):
         z, result, top = output + row * lanes, results + row * lanes, tops[row]
         for panel in range(last):
+            prefetch(z + (panel * stride + AHEAD * lanes))
+            prefetch(result + (panel * stride + AHEAD * lanes))
             store(result + panel * stride, exp(load(z + panel * stride) - top))
         store(result + last * stride, exp(_tail(z + last * stride, left) - top))
     for row in range(start, stop):
