@@ -40,6 +40,8 @@ def initial_state(case: Workload) -> dict[str, Array]:
         state[f"{i}.weight"] = rng.uniform(-1, 1, (inputs, units)) * np.sqrt(6 / (inputs + units))
         if case.batch_norm and i < len(case.widths) - 2:
             fills = {"gamma": 1, "beta": 0, "running_mean": 0, "running_var": 1}
+        elif case.residual and i < len(case.widths) - 2:
+            fills = {"bias": 0, "gamma": 1, "beta": 0}
         else:
             fills = {"bias": 0}
         state |= {f"{i}.{name}": np.full(units, fill) for name, fill in fills.items()}

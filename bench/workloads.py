@@ -25,6 +25,7 @@ class Workload:
     fast_target: float | None = None  # the same with precision="fast"
     repeats: int = 3  # epochs, or calls, in a timed turn
     job: str = "train"  # the adapters' function that runs it
+    residual: bool = False  # hidden layers have LayerNorm, and a skip wherever the width stays
     # Only fastmlp and JAX take these.
     loss: str = "cross_entropy"  # the others have one-hot targets
     dropout: float = 0.0
@@ -44,14 +45,19 @@ class Workload:
         """Three dense products a layer, less the input gradient that the first layer does not need."""
         return self.rows * (6 * self.weights - 2 * self.widths[0] * self.widths[1])
 
+    def skips(self, layer: int) -> bool:
+        return self.residual and self.widths[layer] == self.widths[layer + 1]
+
     def describe(self) -> str:
         parts = ["-".join(map(str, self.widths)), self.activation or "linear"]
-        parts += ["BN"] * self.batch_norm + [f"batch {self.batch}"]
+        parts += ["BN"] * self.batch_norm + ["LN, skips"] * self.residual + [f"batch {self.batch}"]
         parts += [self.optimizer] * (self.job in ("train", "estimator_fit"))
         return ", ".join(parts + ["float64"] * (self.dtype == "float64"))
 
 
 DIGITS, TABLE, TEXT = (784, 200, 200, 10), (32, 64, 64, 2), (50_000, 128, 20)
+
+_RESIDUAL = Workload("", (), "gaussian", 1, 1, activation="gelu", residual=True)
 
 TRAIN = [
     Workload("batchnorm", DIGITS, "mnist-normalised", 60_000, 32, "sgd", 0.01, batch_norm=True, target=2.5),
@@ -75,6 +81,8 @@ TRAIN = [
     ),
     Workload("text-sgd", TEXT, "text", 12_800, 64, "sgd", 0.5, target=3),
     Workload("text-adam", TEXT, "text", 6_400, 64, target=3),
+    replace(_RESIDUAL, name="residual-64", widths=(32, *[64] * 4, 10), rows=32_000, batch=128, target=2),
+    replace(_RESIDUAL, name="residual-512", widths=(128, *[512] * 4, 10), rows=5_120, batch=256, target=1.4),
 ]
 
 

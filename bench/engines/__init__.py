@@ -49,7 +49,7 @@ ENGINES = {
         "scikit-learn",
         "scikit",
         "sklearn",
-        expresses=lambda case: not case.batch_norm and case.activation != "silu",
+        expresses=lambda case: not case.batch_norm and case.activation not in ("silu", "gelu"),
     ),
     "reference": Engine("NumPy reference", "reference", "fastmlp"),
     "onnxruntime": Engine("ONNX Runtime", "onnx_runtime", "onnxruntime", compiles=True),

@@ -12,9 +12,10 @@ from bench.workloads import Workload
 
 def build(case: Workload, model_class: Any, threads: int) -> Any:
     """A model at the first weights. More than one thread means the default: as many as help."""
+    norms = {"batch_norm": case.batch_norm, "layer_norm": case.residual}
     hidden = [
-        fastmlp.Dense(units, case.activation, batch_norm=case.batch_norm, dropout=case.dropout)
-        for units in case.widths[1:-1]
+        fastmlp.Dense(units, case.activation, **norms, dropout=case.dropout, skip=int(case.skips(i)))
+        for i, units in enumerate(case.widths[1:-1])
     ]
     model = model_class(
         case.widths[0],

@@ -18,6 +18,7 @@ ACTIVATIONS = {
     "sigmoid": jax.nn.sigmoid,
     "leaky_relu": jax.nn.leaky_relu,
     "silu": jax.nn.silu,
+    "gelu": partial(jax.nn.gelu, approximate=False),
     None: lambda x: x,
 }
 LOSSES = {
@@ -40,6 +41,7 @@ def batch_loss(
     """The loss and BatchNorm's statistics. A layer whose weight is absent takes `x` as its product."""
     depth, statistics = len(case.widths) - 1, {}
     for i in range(depth):
+        below = x
         if f"{i}.weight" in params:
             x = dense_product(x, params[f"{i}.weight"])
         if f"{i}.bias" in params:
@@ -50,10 +52,14 @@ def batch_loss(
             statistics[f"{i}.running_var"] = variance * (len(x) / (len(x) - 1))
             x = (x - mean) * (jax.lax.rsqrt(variance + 1e-5) * params[f"{i}.gamma"]) + params[f"{i}.beta"]
         if i < depth - 1:
+            if case.residual:
+                x = jax.nn.standardize(x, epsilon=1e-5) * params[f"{i}.gamma"] + params[f"{i}.beta"]
             x = ACTIVATIONS[case.activation](x)
             if key is not None:
                 kept = jax.random.bernoulli(jax.random.fold_in(key, i), 1 - case.dropout, x.shape)
                 x = jnp.where(kept, x / (1 - case.dropout), 0)
+            if case.skips(i):
+                x = x + below
     losses = LOSSES[case.loss](x, y)
     return losses.sum() / len(x) if weights is None else losses.sum(1) @ weights / weights.sum(), statistics
 

@@ -1,6 +1,7 @@
 """PyTorch at its leanest: functional layers, sliced tensors, fused optimizers, denormals flushed."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ ACTIVATIONS = {
     "tanh": torch.tanh_,
     "sigmoid": torch.sigmoid_,
     "silu": F.silu,
+    "gelu": F.gelu,
     None: lambda x: x,
 }
 State = dict[str, torch.Tensor]
@@ -22,9 +24,10 @@ State = dict[str, torch.Tensor]
 torch.set_flush_denormal(True)  # before the worker threads start, which inherit it
 
 
-def batch_loss(state: State, x: Any, y: torch.Tensor, depth: int, activation: str | None) -> torch.Tensor:
+def batch_loss(state: State, x: Any, y: torch.Tensor, case: Workload) -> torch.Tensor:
+    depth = len(case.widths) - 1
     for i in range(depth):
-        weight = state[f"{i}.weight"]
+        below, weight = x, state[f"{i}.weight"]
         if isinstance(x, tuple):
             words, starts, values = x
             x = F.embedding_bag(words, weight, starts, mode="sum", sparse=True, per_sample_weights=values)
@@ -35,7 +38,11 @@ def batch_loss(state: State, x: Any, y: torch.Tensor, depth: int, activation: st
             norm = [state[f"{i}.{name}"] for name in ("running_mean", "running_var", "gamma", "beta")]
             x = F.batch_norm(x @ weight, *norm, training=True)
         if i < depth - 1:
-            x = ACTIVATIONS[activation](x)
+            if case.residual:
+                x = F.layer_norm(x, x.shape[1:], state[f"{i}.gamma"], state[f"{i}.beta"])
+            x = ACTIVATIONS[case.activation](x)
+            if case.skips(i):
+                x = x + below
     return F.cross_entropy(x, y)
 
 
@@ -71,11 +78,13 @@ def train(case: Workload, threads: int, loss_of: Callable[..., torch.Tensor] = b
     if table is not None:
         table.grad = torch.zeros_like(table)
 
+    network = replace(case, rows=0, repeats=0)  # all that a compiled `loss_of` may depend on
+
     def turn() -> float:
         for _ in range(case.repeats):
             losses = []
             for x, labels in shuffled_batches(X, y, case.batch):
-                loss = loss_of(state, x, labels, len(case.widths) - 1, case.activation)
+                loss = loss_of(state, x, labels, network)
                 loss.backward()
                 optimizer.step()
                 for parameter in parameters:
