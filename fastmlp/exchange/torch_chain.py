@@ -11,6 +11,7 @@ from torch import fx, nn
 from ..data.rows import Array
 from .network import Step
 from .torch_export import MODULES
+from .torch_tables import ADVICE, is_table, pieces_of
 
 LAST_MODULES = ("Softmax", "LogSoftmax")
 _MODULES = ("Linear", "BatchNorm1d", "LayerNorm", *MODULES.values(), "Dropout", *LAST_MODULES)
@@ -32,6 +33,7 @@ class Link(NamedTuple):
 
     Kind              Content
     a module's class  the module
+    "columns"         the pieces that a first `cat` joins
     "arithmetic"      a `Step`
     "reshape"         the width that the value must have
     "fork"            a key for the value, which is used again later
@@ -93,6 +95,12 @@ def chain_of(network: Any) -> list[Link]:
     root = nn.Sequential(network)  # tracing stores constants on its root
     current, *nodes = (node for node in _trace(root).nodes if node.op != "get_attr" and not _is_size(node))
     chain: list[Link] = []
+    if tables := [node for node in nodes if is_table(root, node)]:
+        label = _label("Embedding", tables[0].target)
+        joined = next((node for node in nodes if _name(node) in ("cat", "concat")), None)
+        if joined is None or (pieces := pieces_of(root, joined, current)) is None:
+            raise _refusal(label, ADVICE)
+        chain, current, nodes = [Link("columns", pieces, label)], joined, nodes[nodes.index(joined) + 1 :]
     for node in nodes:
         if node.op == "output":
             if node.args[0] is not current:

@@ -26,6 +26,7 @@ def from_torch(sequential: Any, loss: str | Loss | None = None, **options: Any) 
     torch = require("torch", "torch")
     from .torch_chain import chain_of
     from .torch_layers import Builder
+    from .torch_tables import ADVICE, arrange
 
     if not isinstance(sequential, torch.nn.Module):
         raise TypeError(f"from_torch takes a torch.nn.Module, not {type(sequential).__name__}")
@@ -38,19 +39,25 @@ def from_torch(sequential: Any, loss: str | Loss | None = None, **options: Any) 
     known = from_json(origin["loss"]) if origin and origin["modules"] == len(sequential) else None
     loss, chain = _settle_loss(loss, known, chain, linears[-1].out_features)
     dtype = options.pop("dtype", "float64" if linears[0].weight.dtype == torch.float64 else "float32")
+    columns = chain.pop(0) if chain[0].kind == "columns" else None
+    if columns is not None and next(link for link in chain if link.kind != "Dropout").kind != "Linear":
+        raise columns.refusal(ADVICE)
     builder = Builder(linears[0].in_features, dtype, scales_input=not embeddings)
     for link in chain:
         builder.add(link)
-    state = _take_encoder(sequential[0], builder, embeddings) if embeddings else {}
-    settings, scaling = _take_scaling(builder, loss, embeddings)
     if loss is None:
         raise TypeError(
             f"from_torch needs loss=, because {builder.width} outputs could be a classifier's logits "
             '(loss="cross_entropy") or a regression (loss="squared_error")'
         )
-    model = MLP(len(builder.mean), builder.layers, loss, dtype=dtype, **settings, **options)
+    state = _take_encoder(sequential[0], builder, embeddings) if embeddings else {}
+    (settings, scaling), inputs = _take_scaling(builder, loss, embeddings), len(builder.mean)
     for i, layer in enumerate(builder.states):
         state |= {f"{i}.{name}": array for name, array in layer.items()}
+    if columns is not None:
+        inputs, settings["embeddings"], arranged = arrange(columns.content, state["0.weight"])
+        state |= arranged
+    model = MLP(inputs, builder.layers, loss, dtype=dtype, **settings, **options)
     model.load_state_dict(state | scaling)
     return model
 

@@ -170,6 +170,8 @@ class Builder:
             )
 
     def _skip(self, link: Link) -> None:
+        if link.content not in self.forks:
+            raise link.refusal("it adds a value that is not on the chain")
         self._enter(SKIP)
         self._set(skip=len(self.layers) - self.forks[link.content])
 

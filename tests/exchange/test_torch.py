@@ -136,6 +136,28 @@ def test_the_end_of_the_network_chooses_the_loss(rows, last, outputs, loss, link
     np.testing.assert_allclose(result, link(run(network, rows)), atol=1e-12)
 
 
+class Shops(nn.Module):
+    def __init__(self, rest=slice(2, 5)):
+        super().__init__()
+        self.day, self.shop, self.linear = nn.Embedding(7, 2), nn.Embedding(4, 3), Linear(9, 2)
+        self.rest = rest
+
+    def forward(self, x):
+        pieces = [x[:, self.rest], self.shop(x[:, -1].long()), x[:, [0]], self.day(x[..., 1].int())]
+        return self.linear(torch.cat(pieces, dim=1))
+
+
+def test_tables_of_columns(rows):
+    rows[:, 1], rows[:, 5] = np.arange(37) % 7, np.arange(37) % 4
+    network = trained(Shops(), nn.Tanh())
+    model = fastmlp.from_torch(network, "squared_error")
+    assert model.embeddings == (fastmlp.Categorical(5, 4, 3), fastmlp.Categorical(1, 7, 2))
+    assert_close(model.predict(rows), run(network, rows), 1e-12)
+    for refused in Shops(slice(1, 4)), nn.Sequential(nn.Embedding(4, 3), Linear(3, 2)):
+        with pytest.raises(ValueError, match="each column of one input once"):
+            fastmlp.from_torch(refused, "squared_error")
+
+
 def test_several_outputs_need_a_loss():
     with pytest.raises(TypeError, match="loss="):
         fastmlp.from_torch(nn.Sequential(Linear(6, 3)))
