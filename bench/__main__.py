@@ -9,7 +9,7 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from bench import ablate, cores, report, startup, workloads
+from bench import ablate, cores, precision, report, startup, workloads
 from bench.data import FOLDER_VARIABLES
 from bench.engines import ENGINES
 from bench.turns import Worker, core_peak, race
@@ -24,6 +24,7 @@ COMMANDS = {
     "estimators": ("MLPClassifier against scikit-learn's", ["fastmlp", "sklearn"]),
     "startup": ("start-up time, memory, scaling, and sharing the machine", []),
     "ablate": ("what each special path of the kernels gains", []),
+    "precision": ('held-out loss with precision="fast"', []),
     "cores": ("the modelled use of 4, 8 and 16 cores; nothing is timed", []),
 }
 TABLES = {
@@ -139,6 +140,8 @@ def main() -> None:
         )
     elif args.command == "ablate":
         print(ablate.table(select(list(ablate.CASES), args.only), args.threads or cpu_count(), args.rounds))
+    elif args.command == "precision":
+        print(precision.table(select(list(precision.TASKS), args.only)))
     elif args.command == "cores":
         print(cores.table(select([case.name for case in workloads.TRAIN], args.only)))
     elif not compare(args):

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from bench import report
-from bench.data import Array, images
+from bench.data import Array, examples
+from bench.workloads import Workload
 
 SEEDS, EPOCHS, BATCH = 3, 6, 128
 ROWS, COLUMNS = 24_000, 100
 
 
 def _pictures(name: str) -> tuple[Array, Array]:
-    X, y = images(name)
-    return X[:ROWS].astype(np.float32) / 255, y[:ROWS]
+    return examples(Workload(name, (784, 10), name, ROWS, BATCH))
 
 
 def _made_up(
