@@ -2,15 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .data.rows import Array, Data, Rows, State, Steps
 from .spec.distortion import Distortion
+from .spec.losses import RowLoss
 from .spec.network import Spec
 
 MOMENTS = ("moment1", "moment2")
+Gradient = Callable[[Array], Array]  # of a loss, from the last layer's output for a batch
 
 
 class Totals(NamedTuple):
@@ -34,6 +36,24 @@ class Conventions:
     loss_cap: float = math.inf  # the largest cross-entropy that one term reports
 
 
+class LossError(ValueError):
+    """The caller's loss function failed."""
+
+
+def loss_failure(targets: Array, cause: str) -> LossError:
+    return LossError(f"the loss function failed on a row with the targets {targets}: {cause}")
+
+
+def blend_into(own: Array, other: Array, share: float) -> None:
+    """own += share * (other - own), which uses `other` up. Equal values stay exactly as they are."""
+    if share == 1:
+        own[...] = other
+    else:
+        other -= own
+        other *= share
+        own += other
+
+
 class Backend(ABC):
     """Holds the state. It trusts its arguments: `checks` has seen them."""
 
@@ -42,6 +62,18 @@ class Backend(ABC):
         self.threads: int | None = None
         self.conventions = Conventions()
         self.steps_taken = 0  # by the optimizer; also the position in the dropout stream
+        self.loss_function: RowLoss | None = None  # behind the loss named "function"
+
+    def redefine(self, spec: Spec) -> None:
+        """Take a spec with the same shapes."""
+        self.spec = spec
+
+    def row_loss(self, function: RowLoss) -> RowLoss:
+        """The caller's loss function as this backend runs it."""
+        return function
+
+    def settle(self) -> None:  # noqa: B027
+        """Finish what `train_batch` has put off. All methods but `outputs` do so themselves."""
 
     @abstractmethod
     def read(self, slot: int = 0, names: tuple[str, ...] = ()) -> State:
@@ -62,6 +94,10 @@ class Backend(ABC):
     def restore(self, snapshot: Any) -> None: ...
 
     @abstractmethod
+    def blend(self, snapshot: Any, share: float) -> None:
+        """Move the state a share of the way to a snapshot, which is used up, of a model like this one."""
+
+    @abstractmethod
     def reset_optimizer(self) -> None:
         """Zero the moments and `steps_taken`."""
 
@@ -74,11 +110,21 @@ class Backend(ABC):
 
     @abstractmethod
     def outputs(self, X: Rows, depth: int, link: str) -> Array | None:
-        """A link function of the output of the first `depth` layers, or None if X is not finite."""
+        """A link function of the output of the first `depth` layers, or None if X is not finite.
+
+        It is also None until the backend is settled.
+        """
 
     @abstractmethod
     def train(self, data: Data, steps: Steps) -> Iterator[Totals]:
         """Take the steps, reporting on the way. A lone row is normalised by the running statistics."""
+
+    @abstractmethod
+    def train_batch(self, data: Data, gradient: Gradient | None = None) -> Totals | None:
+        """One step on all the rows, which are direct and in order. `gradient` stands in for the loss.
+
+        The weights are put back if that raises an error, or if the step diverges, which gives None.
+        """
 
     @abstractmethod
     def score(self, data: Data) -> Totals:

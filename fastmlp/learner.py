@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from .backend import MOMENTS, Backend, Conventions, Totals
+from .backend import MOMENTS, Backend, Conventions, Gradient, Totals
 from .data import checks, scaling
 from .data.names import Names, aligned, checked_names
-from .data.rows import Array, Data, Rows, State, Steps
+from .data.rows import Array, Data, Rows, State, Steps, as_dense, row_slices, split_targets
 from .spec import options
 from .spec.distortion import Distortion
+from .spec.losses import RowLoss
+from .spec.memory import require_memory
 from .spec.network import Spec, from_json, to_json
-from .training import calibration, passes
+from .training import calibration, own_gradients, passes
 
 MAX_THREADS = 256
 Metric = Callable[[Any, Any], float]
@@ -42,6 +44,15 @@ def _unpacked(header: dict[str, Any], arrays: State) -> tuple[Spec, list[State]]
     return spec, [{name: arrays[key] for name, key in slot.items()} for slot in keys]
 
 
+def _target_names(names: Any, spec: Spec) -> list[str] | None:
+    count = len(names or ()) if spec.loss.name == "function" else spec.outputs
+    return checked_names("target", names, count, "outputs")
+
+
+def _network_of(learner: "Learner") -> object:
+    return type(learner.backend), learner.spec.network
+
+
 class Learner:
     """What `MLP`, the estimators and the Dask tasks are built on. Only it and `training` use a backend."""
 
@@ -52,6 +63,8 @@ class Learner:
         self.names = Names()
         self.metadata: dict[str, Any] = {}  # the caller's own JSON, saved with the model
         self.lock, self._edition, self._dtype = threading.RLock(), 0, np.dtype(spec.dtype)
+        self._asking = False  # `step` is waiting for the caller's gradient
+        self._tried: RowLoss | None = None  # the loss function whose gradient has been checked
         _LIVING.add(self)
 
     def initialise(self) -> None:
@@ -59,11 +72,16 @@ class Learner:
         for part in self.spec.initial_state(passes.stream(self.spec.seed, passes.INITIALISE)):
             self.write(part)
 
+    def _begin_change(self) -> int:
+        if self._asking:
+            raise RuntimeError("the gradient function of `step` may use the model, but not change it")
+        return self._edition
+
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
         """Take the turn to change the model. `_edition` is odd meanwhile, which makes readers wait."""
         with self.lock:
-            outer = self._edition
+            outer = self._begin_change()
             try:
                 self._edition |= 1
                 yield
@@ -89,8 +107,12 @@ class Learner:
     def redefine(self, **settings: Any) -> None:
         """Replace fields of the spec that leave its shapes alone. Another kind of optimizer starts afresh."""
         with self.changing():
-            old = self.spec
-            self.backend.spec = dataclasses.replace(old, **settings)
+            old, new = self.spec, dataclasses.replace(self.spec, **settings)
+            if new.scales_targets != old.scales_targets:
+                raise ValueError(
+                    "under standardize=True, a loss that scales its targets needs another that does"
+                )
+            self.backend.redefine(new)
             if self.spec.optimizer.moments != old.optimizer.moments:
                 self.reset_optimizer()
 
@@ -101,6 +123,14 @@ class Learner:
     @threads.setter
     def threads(self, threads: int | None) -> None:
         self.backend.threads = None if threads is None else options.whole("threads", threads, 1, MAX_THREADS)
+
+    @property
+    def loss_function(self) -> RowLoss | None:
+        return self.backend.loss_function
+
+    @loss_function.setter
+    def loss_function(self, function: RowLoss | None) -> None:
+        self.backend.loss_function = function
 
     @property
     def conventions(self) -> Conventions:
@@ -127,6 +157,19 @@ class Learner:
         with self.changing():
             return self.backend.live_state()  # type: ignore[attr-defined, no-any-return]
 
+    def blend(self, other: "Learner", share: float) -> None:
+        """Move the state a share of the way to that of another model of the same network."""
+        if _network_of(self) != _network_of(other):
+            raise ValueError("the two models must have the same inputs, layers, scaling and dtype")
+        with other.lock:  # one lock at a time, or two threads could wait for each other
+            snapshot = other.backend.snapshot()
+            scaling = other.spec.standardize and other.backend.read(0, tuple(other.spec.scaling_shapes))
+        with self.changing():
+            self.backend.blend(snapshot, share)
+            if scaling:  # it is not trained, so it is taken whole
+                self.backend.write(scaling)
+            self.names = self.names if any(self.names) else other.names
+
     def reset_optimizer(self) -> None:
         self.backend.reset_optimizer()
 
@@ -137,9 +180,11 @@ class Learner:
 
     def rows(self, name: str, X: Any) -> Rows:
         """The caller's features, already aligned, as rows that the backend can trust."""
-        X = checks.features(name, X, self.spec)
-        if not self.backend.is_finite(X):
-            checks.refuse_features(name, X, self.spec)
+        spec = self.backend.spec
+        X = checks.features(name, X, spec)
+        plain = type(X) is np.ndarray and X.dtype is self._dtype and abs(spec.rescale[0]) <= 1
+        if not ((plain and checks.surely_finite(X)) or self.backend.is_finite(X)):
+            checks.refuse_features(name, X, spec)
         return X
 
     def checked(
@@ -152,8 +197,28 @@ class Learner:
         names: Names | None = None,
     ) -> Data:
         """The caller's arrays as data that the backend can trust. `names` stand in for the model's own."""
-        X, y, sample_weight = (names or self.names).align(X, y, sample_weight, role)
-        return checks.dataset(self.spec, self.rows(f"{role}X", X), y, sample_weight, class_weight, role)
+        spec, names = self.backend.spec, names or self.names
+        if names.features or names.targets:
+            X, y, sample_weight = names.align(X, y, sample_weight, role)
+        data = checks.dataset(spec, self.rows(f"{role}X", X), y, sample_weight, class_weight, role)
+        if spec.loss.name == "function":
+            self.try_loss(data)
+        return data
+
+    def try_loss(self, data: Data) -> None:
+        """On its first use, refuse a loss function that fails or whose gradient is wrong."""
+        function = self.loss_function
+        if function is None:
+            raise ValueError(
+                "this model's loss is a function, which is not saved: set `model.loss = function`"
+            )
+        if function is not self._tried and data.y is not None:
+            rows = np.arange(len(data)) if data.weights is None else np.flatnonzero(data.weights)
+            rows = rows[: own_gradients.ROWS]
+            if len(rows):
+                outputs = self.outputs(data.X[rows], len(self.spec.layers), "identity")
+                own_gradients.check_gradient(function, self.backend.row_loss(function), outputs, data.y[rows])
+                self._tried = function
 
     # Arithmetic
 
@@ -169,6 +234,7 @@ class Learner:
         result = None if edition & 1 else backend.outputs(X, depth, link)
         if result is None or edition != self._edition:  # another thread may have been changing the weights
             with self.lock:
+                backend.settle()
                 result = backend.outputs(X, depth, link)
             if result is None:
                 checks.refuse_features("X", X, spec)
@@ -186,19 +252,30 @@ class Learner:
         assert data.y is not None
         if spec.loss.classifies:
             # An exact count, or early stopping would take rounding noise for an improvement.
-            labels = len(data) * (data.y.size // len(data.y))
+            labels = len(data) * (1 if spec.loss.name == "cross_entropy" else spec.outputs)
             exact = round(totals.hits * labels) / labels
             figures["accuracy"] = exact if data.weights is None else totals.hits
         if metrics:
             rows = data.index(slice(None))
             predicted = self.outputs(data.X[rows], len(spec.layers), spec.loss.link)
-            figures |= measured(metrics, data.y[rows], predicted)
+            figures |= measured(metrics, split_targets(data.y[rows], spec)[0], predicted)
         return figures
 
     def gradients(self, data: Data, batch_statistics: bool) -> tuple[float, State]:
         """The mean loss, dropout off, and its gradient for each parameter."""
         with self.changing():
             return self.backend.gradients(data, batch_statistics)
+
+    def input_gradients(self, data: Data, linear: bool) -> Array:
+        """For each row, the gradient in X of its loss or, if `linear`, of y dotted with the outputs."""
+        spec = self.spec
+        require_memory(len(data) * spec.inputs * self._dtype.itemsize, "the gradient of X")
+        result = np.empty((len(data), spec.inputs), spec.dtype)
+        with self.lock:
+            for rows in row_slices(len(data), max(4 * max(spec.widths), 4096)):  # pieces that fit the cache
+                piece = data.piece(rows, as_dense(data.X[data.index(rows)], spec.dtype))
+                result[rows] = self.backend.input_gradients(piece, linear) * spec.rescale[0]
+        return result
 
     def learn_scaling(self, measure: Callable[[], scaling.Measured]) -> None:
         """Under `standardize`, take the means and spreads of the first training rows."""
@@ -208,6 +285,24 @@ class Learner:
     def train_pass(self, data: Data, steps: Steps, distortion: Distortion | None = None) -> Iterator[Totals]:
         """Train on the rows in their order, yielding the totals so far now and then."""
         return passes.run_pass(self.backend, data, steps, distortion)
+
+    def train_batch(self, data: Data, gradient: Gradient | None = None) -> Totals | None:
+        """One step on all the rows. None if it diverged, and the weights are as they were."""
+        if not data.direct:
+            data = Data(as_dense(data.X, self.spec.dtype), data.y, data.weights)
+        with self.lock:  # `changing`, without the cost of a generator
+            outer = self._begin_change()
+            try:
+                self._edition |= 1
+                if self.backend.spec.standardize:
+                    self.learn_scaling(lambda: scaling.measure(self.spec, data))
+                self._asking = gradient is not None
+                totals = self.backend.train_batch(data, gradient)
+            finally:
+                self._asking, self._edition = False, outer + 2
+            if totals is None:
+                self.reset_optimizer()
+            return totals
 
     def train_epoch(self, data: Data, course: passes.Course, epoch: int) -> Iterator[Totals]:
         """One pass over the rows, as the epoch of that index in the course."""
@@ -241,7 +336,7 @@ class Learner:
             "steps": self.backend.steps_taken * optimizer_state,
             "passes": self.passes,
             "feature_names": checked_names("feature", self.names.features, spec.inputs, "inputs"),
-            "target_names": checked_names("target", self.names.targets, spec.outputs, "outputs"),
+            "target_names": _target_names(self.names.targets, spec),
             "metadata": copy.deepcopy({**self.metadata}),
         }
 
@@ -274,7 +369,7 @@ class Learner:
         steps, done = (options.whole(name, header[name], 0) for name in ("steps", "passes"))
         names = Names(
             checked_names("feature", header["feature_names"], spec.inputs, "inputs"),
-            checked_names("target", header.get("target_names"), spec.outputs, "outputs"),
+            _target_names(header.get("target_names"), spec),
         )
         for slot, state in enumerate(slots):
             self.backend.write(state, slot)
@@ -282,7 +377,7 @@ class Learner:
 
     def __deepcopy__(self, memo: Any) -> "Learner":
         twin = Learner.unpack(*self.pack(), self.make_backend)
-        twin.threads = self.threads
+        twin.threads, twin.loss_function = self.threads, self.loss_function
         return twin
 
 

@@ -1,6 +1,7 @@
 """`MLP`: the public face of a model. docs/api.md describes every member."""
 
 import copy
+import math
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from .backend import Backend
+from .backend import Backend, Gradient, Totals
 from .data import checks, scaling, splits
 from .data.fingerprints import fingerprint
 from .data.names import Names, aligned
@@ -20,12 +21,13 @@ from .spec import options
 from .spec.distortion import Distortion, check_distortion
 from .spec.embeddings import Embedding
 from .spec.layers import Dense
-from .spec.losses import Loss
+from .spec.losses import Loss, RowLoss, loss_and_function
 from .spec.memory import require_memory
 from .spec.network import Spec
 from .spec.optimizers import Adam, Optimizer
 from .training import passes
 from .training.history import History
+from .training.loop import ADVICE, DivergenceError
 from .training.run import Callback, Feed, Run
 from .training.schedules import Schedule
 from .training.stopping import EarlyStopping
@@ -42,7 +44,7 @@ class Model(ABC):
         self,
         inputs: int,
         layers: Sequence[Dense],
-        loss: str | Loss = "cross_entropy",
+        loss: str | Loss | RowLoss = "cross_entropy",
         optimizer: Optimizer | None = None,
         dtype: Any = "float32",
         seed: int | None = 0,
@@ -53,12 +55,12 @@ class Model(ABC):
         embeddings: Sequence[Embedding] = (),
         standardize: bool = False,
     ) -> None:
-        loss = loss if isinstance(loss, Loss) else Loss(loss)
+        loss, function = loss_and_function(loss)
         optimizer = Adam() if optimizer is None else optimizer
         seed = secrets.randbits(63) if seed is None else seed
         spec = Spec(inputs, layers, loss, optimizer, dtype, seed, rescale, embeddings, standardize, precision)  # type: ignore[arg-type]
         self._learner = Learner(spec, self._make_backend)
-        self._learner.threads = threads
+        self._learner.threads, self._learner.loss_function = threads, function
         self._learner.initialise()
 
     # Definition
@@ -73,7 +75,15 @@ class Model(ABC):
 
     @property
     def loss(self) -> Loss:
+        """May be replaced. A function of your own shows as `Loss("function")`."""
         return self._learner.spec.loss
+
+    @loss.setter
+    def loss(self, given: str | Loss | RowLoss) -> None:
+        loss, function = loss_and_function(given)
+        with self._learner.changing():
+            self._learner.redefine(loss=loss)
+            self._learner.loss_function = function
 
     @property
     def dtype(self) -> str:
@@ -192,14 +202,49 @@ class Model(ABC):
         class_weight: Any = None,
     ) -> History:
         """Exactly one pass, which leaves BatchNorm with its running averages."""
-        learner, course = self._learner, passes.Course(1, batch_size, shuffle)
-        data = learner.checked(X, y, sample_weight, class_weight)
-        train, measure = (
-            partial(learner.train_epoch, data, course),
-            partial(scaling.measure, learner.spec, data),
-        )
-        feed = Feed(len(data), train, measure, data=data)
-        return Run(learner, 1).execute(self, feed, learner.names.after(X, y), progress=False)
+        learner, batch_size = self._learner, options.whole("batch_size", batch_size)
+        shuffle, data = options.flag("shuffle", shuffle), learner.checked(X, y, sample_weight, class_weight)
+        names = learner.names.after(X, y)
+        if data.X.shape[0] > batch_size:
+            train = partial(learner.train_epoch, data, passes.Course(1, batch_size, shuffle))
+            feed = Feed(len(data), train, partial(scaling.measure, learner.spec, data), data=data)
+            return Run(learner, 1).execute(self, feed, names, progress=False)
+        rows, loss, hits, _ = self._step(data, names)  # the order within a batch does not matter
+        learner.passes += 1
+        if learner.backend.spec.loss.classifies:
+            return History(loss=[loss / rows], accuracy=[hits / rows])
+        return History(loss=[loss / rows])
+
+    def step(self, X: Any, gradient: Callable[[Array], Any]) -> Array:
+        """One optimizer step. `gradient` maps the outputs, which are returned, to their gradient."""
+        learner = self._learner
+        if not callable(gradient):
+            raise TypeError(f"gradient must be a function of the outputs, not {type(gradient).__name__}")
+        spec, found = learner.backend.spec, []
+
+        def checked_gradient(outputs: Array) -> Array:
+            if spec.scales_targets:
+                mean, spread = learner.backend.read(0, ("target.mean", "target.spread")).values()
+                outputs = outputs * spread + mean
+            found.append(outputs.copy())
+            return checks.gradient(gradient(outputs), found[0].shape, spec.dtype)
+
+        data = Data(learner.rows("X", aligned("X", X, learner.names.features)), dense=spec.dense_input)
+        self._step(data, learner.names.after(X, None), checked_gradient)
+        return found[0]
+
+    def _step(self, data: Data, names: Names, gradient: Gradient | None = None) -> Totals:
+        totals = self._learner.train_batch(data, gradient)
+        if totals is None:
+            raise DivergenceError(
+                f"training diverged in this step; the model keeps its earlier weights. {ADVICE}"
+            )
+        self._learner.names = names
+        return totals
+
+    def blend(self, other: "Model", share: float = 1.0) -> None:
+        """Move the weights a share of the way to those of a model with the same network; 1 copies them."""
+        self._learner.blend(learner_of(other), options.real("share", share, 0, 1, "[]"))
 
     # Use
 
@@ -246,22 +291,29 @@ class Model(ABC):
 
     def input_gradients(self, X: Any, y: Any = None, *, output: int | None = None) -> Array:
         """For each row, the gradient in X of its loss against `y`, or of the last layer's unit `output`."""
-        learner = self._learner
-        spec = learner.spec
         if (y is None) == (output is None):
             raise TypeError("input_gradients takes either y or output=")
         if output is None:
-            data = learner.checked(X, y)
-        else:
-            data = Data(learner.rows("X", aligned("X", X, self.feature_names)))
-            data.y = np.zeros((len(data), spec.outputs), spec.dtype)
-            data.y[:, options.whole("output", output, 0, spec.outputs - 1)] = 1
-        require_memory(len(data) * spec.inputs * np.dtype(spec.dtype).itemsize, "the gradient of X")
-        result = np.empty(data.X.shape, spec.dtype)
+            return self._learner.input_gradients(self._learner.checked(X, y), linear=False)
+        return self._slopes(X, [options.whole("output", output, 0, self._learner.spec.outputs - 1)])[:, 0]
+
+    def jacobian(self, X: Any) -> Array:
+        """For each row, the derivative of each output of the last layer in each input."""
+        return self._slopes(X, range(self._learner.spec.outputs))
+
+    def _slopes(self, X: Any, outputs: Sequence[int]) -> Array:
+        """rows x outputs x inputs. A row goes backward once for each of these outputs."""
+        learner, spec = self._learner, self._learner.spec
+        X = learner.rows("X", aligned("X", X, self.feature_names))
+        shape = X.shape[0], len(outputs), spec.inputs
+        require_memory(math.prod(shape) * np.dtype(spec.dtype).itemsize, "the gradient of X")
+        result = np.empty(shape, spec.dtype)
+        picks = (np.arange(spec.outputs) == np.array(outputs)[:, None]).astype(spec.dtype)
         with learner.lock:
-            for rows in row_slices(len(data), max(4 * max(spec.widths), 4096)):  # pieces that fit the cache
-                piece = data.piece(rows, as_dense(data.X[rows], spec.dtype))
-                result[rows] = learner.backend.input_gradients(piece, output is not None) * spec.rescale[0]
+            for rows in row_slices(shape[0], len(outputs) * max(spec.inputs, spec.outputs)):
+                repeated = np.repeat(as_dense(X[rows], spec.dtype), len(outputs), axis=0)
+                data = Data(repeated, np.tile(picks, (rows.stop - rows.start, 1)))
+                result[rows] = learner.input_gradients(data, linear=True).reshape(-1, *shape[1:])
         return result
 
     # State

@@ -5,15 +5,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .backend import Backend, Totals
-from .data.rows import Array, Data, Rows, State, Steps, is_csr, row_slices
+from .backend import Backend, Gradient, Totals, blend_into, loss_failure
+from .data.rows import Array, Data, Rows, State, Steps, is_csr, row_slices, split_targets
 from .kernels.layout import BLOCK_ROWS, LARGEST, TERMS, TINY
 from .model import Model
 from .precision import narrow_layers
 from .spec.distortion import KNOTS, Distortion, knot_weights
 from .spec.embeddings import Categorical, Embedding, Periodic
 from .spec.layers import EPS, Dense
-from .spec.losses import Loss
+from .spec.losses import Loss, RowLoss
 from .spec.network import Spec, part_of
 from .spec.optimizers import Adam
 
@@ -102,16 +102,19 @@ def encode(spec: Spec, state: State, X: Rows) -> tuple[Array, Backward]:
     return np.hstack(features), backward
 
 
-def loss_and_slope(loss: Loss, z: Array, y: Array, cap: float) -> tuple[Array, Array, Array]:
-    """Each row's loss and accuracy, and the loss's gradient in the outputs z."""
+def loss_and_slope(
+    loss: Loss, z: Array, y: Array, cap: float, shares: Array | int = 1
+) -> tuple[Array, Array, Array]:
+    """Each row's loss and accuracy, and the loss's gradient in the outputs z, which count by `shares`."""
     smoothing, hits = loss.label_smoothing, np.zeros(len(z))
     if loss.name == "cross_entropy":
-        log_p, target = log_softmax(z), np.full_like(z, smoothing / z.shape[1])
-        target[np.arange(len(z)), y] += 1 - smoothing
-        return np.minimum(-(target * log_p).sum(axis=1), cap), z.argmax(axis=1) == y, np.exp(log_p) - target
+        y = y if y.ndim == 2 else (y[:, None] == np.arange(z.shape[1])).astype(z.dtype)
+        log_p, target = log_softmax(z), y * (1 - smoothing) + smoothing / z.shape[1]
+        slope = np.exp(log_p) * target.sum(axis=1, keepdims=True) - target
+        return np.minimum(-(target * log_p).sum(axis=1), cap), z.argmax(axis=1) == y.argmax(axis=1), slope
     error, parameter = z - y, np.asarray(loss.parameter, z.dtype)
     if loss.name == "binary_cross_entropy":
-        hits, target = ((z > 0) == (y > 0.5)).mean(axis=1), y * (1 - smoothing) + smoothing / 2
+        hits, target = (((z > 0) == (y > 0.5)) * shares).mean(axis=1), y * (1 - smoothing) + smoothing / 2
         value, slope = np.minimum(np.logaddexp(0, z) - z * target, cap), sigmoid(z) - target
     elif loss.name == "squared_error":
         value, slope = error**2 / 2, error
@@ -123,7 +126,18 @@ def loss_and_slope(loss: Loss, z: Array, y: Array, cap: float) -> tuple[Array, A
     else:
         slope = np.sign(error) if loss.name == "absolute_error" else (error > 0) - parameter * (error != 0)
         value = slope * error
-    return value.sum(axis=1), hits, slope
+    return (value * shares).sum(axis=1), hits, slope * shares
+
+
+def own_loss_and_slope(function: RowLoss, z: Array, y: Array) -> tuple[Array, Array, Array]:
+    """The same for the caller's function, which works in float64."""
+    losses, slope = np.zeros(len(z)), np.zeros(z.shape)
+    for row in range(len(z)):
+        try:
+            losses[row] = function(z[row].astype(float), y[row].astype(float), slope[row])
+        except Exception as error:
+            raise loss_failure(y[row], repr(error)) from error
+    return losses, np.zeros(len(z)), slope.astype(z.dtype)
 
 
 def uniform(seed: int, stream: int, count: int) -> Array:
@@ -248,6 +262,9 @@ class Reference(Backend):
     def update(self, grads: State, factor: float, l2: float) -> None:
         optimizer = self.spec.optimizer
         self.steps_taken += 1
+        if optimizer.clip_norm is not None:
+            norm = sum(float(np.vdot(grad, grad)) for grad in grads.values()) ** 0.5
+            grads = {name: grad * min(optimizer.clip_norm / (norm + 1e-6), 1) for name, grad in grads.items()}
         for name, grad in grads.items():
             value, moment, variance = self.state[name], self.moments[0][name], self.moments[1][name]
             own_rate = optimizer.norm_lr if name.endswith(("gamma", "beta")) else None
@@ -278,10 +295,13 @@ class Reference(Backend):
         index = data.index(rows)
         output, tape = self.forward(data.X[index], **mode)
         assert data.y is not None
-        y = data.y[index]
+        y, shares = split_targets(data.y[index], self.spec)
         if self.spec.scales_targets:
             y = (y - self.state["target.mean"]) / self.state["target.spread"]
-        losses, hits, grad = loss_and_slope(self.spec.loss, output, y, self.conventions.loss_cap)
+        if self.loss_function is None:
+            losses, hits, grad = loss_and_slope(self.spec.loss, output, y, self.conventions.loss_cap, shares)
+        else:
+            losses, hits, grad = own_loss_and_slope(self.loss_function, output, y)
         weights = np.ones(len(grad), grad.dtype) if data.weights is None else data.weights[index]
         return float(losses @ weights), float(hits @ weights), grad * weights[:, None], tape
 
@@ -308,6 +328,26 @@ class Reference(Backend):
                 )
             loss_sum, hits_sum = loss_sum + loss * scale * rows, hits_sum + hits * scale * rows
             yield Totals(stop, loss_sum, hits_sum)
+
+    def _follow(self, data: Data, gradient: Gradient) -> Totals:
+        rows = len(data)
+        narrow = narrow_layers(self.spec, data, rows)
+        output, tape = self.forward(data.X, MOMENTUM if rows > 1 else None, dropout=True, narrow=narrow)
+        grad = gradient(output.copy()) * self.state.get("target.spread", 1)
+        with np.errstate(all="ignore"):
+            self.update(self.backward(tape, grad, rows > 1, narrow=narrow), 1, 0)
+        return Totals(rows, 0, 0)
+
+    def train_batch(self, data: Data, gradient: Gradient | None = None) -> Totals | None:
+        before, sound = self.snapshot(), False
+        try:
+            steps = Steps(len(data), 1, scales=np.full(1, 1 / data.total_weight))
+            totals = next(self.train(data, steps)) if gradient is None else self._follow(data, gradient)
+            sound = np.isfinite(totals.loss) and self.state_is_finite()
+        finally:
+            if not sound:
+                self.restore(before)
+        return totals if sound else None
 
     def score(self, data: Data) -> Totals:
         sums = [self._loss(data, rows)[:2] for rows in row_slices(len(data), max(self.spec.widths))]
@@ -393,6 +433,10 @@ class Reference(Backend):
 
     def restore(self, snapshot: State) -> None:
         self.write(snapshot)
+
+    def blend(self, snapshot: State, share: float) -> None:
+        for name, array in snapshot.items():
+            blend_into(self.state[name], array, share)
 
     def reset_optimizer(self) -> None:
         self.moments = [

@@ -38,8 +38,10 @@ LOSSES = (
     "quantile",
     "poisson",
     "linear",
+    "soft",
+    "function",
 )
-CROSS_ENTROPY, BINARY, SQUARED, ABSOLUTE, HUBER, QUANTILE, POISSON, LINEAR = range(8)
+CROSS_ENTROPY, BINARY, SQUARED, ABSOLUTE, HUBER, QUANTILE, POISSON, LINEAR, SOFT, FUNCTION = range(10)
 
 LINKS = ("identity", "softmax", "logistic", "exp", "argmax")
 NO_LINK, SOFTMAX, LOGISTIC, EXP, ARGMAX = range(5)
@@ -261,6 +263,12 @@ class Loss(Record):
     labels: Indices  # for each row of the source, like the next two
     targets: Reals
     weights: Reals  # null: all one
+    columns: int  # of the targets. For a sum over outputs, a row may go on with a weight for each
+    function: int  # the address of the caller's loss; see `ops.own_losses`, also for the rest
+    room: Doubles  # for its arguments
+    room_stride: int  # from one thread's to the next
+    ask: int  # the address of a Python function that fills in the targets after the forward pass, or 0
+    fault: int  # 1 + a row for which either failed, or 0
 
 
 @record
@@ -322,6 +330,7 @@ class Backlog(Record):
     columns: Lists  # the batch's entries, for each input
     present: Ints  # the inputs that have any
     count: int  # of those
+    stays_open: bool  # the window outlasts the call, and Python ends it
 
 
 @record
@@ -395,6 +404,16 @@ class Shards(Record):
 
 
 @record
+class Clip(Record):
+    """See `ops.clipping`."""
+
+    norm: float  # 0: none
+    gradient: Reals  # that of shard 0
+    lines: int
+    squares: Doubles  # a sum for each piece
+
+
+@record
 class Job(Record):
     mode: int
     source: Source
@@ -402,6 +421,7 @@ class Job(Record):
     steps: Steps
     optimizer: Optimizer
     shards: Shards
+    clip: Clip
     momentum: float  # of the running statistics
     seed: int
     totals: Doubles  # loss and hits, a cache line for each shard

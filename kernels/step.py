@@ -7,7 +7,8 @@ from .layout import INPUT_GRADIENT, NO_NORM, RELU, SCORE, Worker
 from .ops.activations import has_own_pass
 from .ops.dense import dense_backward, dense_forward, finish_backward, is_listed, my_part
 from .ops.layernorm import layernorm_backward_rows, layernorm_forward
-from .ops.losses import add_totals, loss_rows
+from .ops.losses import add_totals, is_declined, loss_rows
+from .ops.own_losses import ask_for_gradient
 from .ops.update import dense_update
 from .parallel.parts import TILE_ROWS, share_rows
 from .parallel.team import meet
@@ -60,6 +61,10 @@ def _backward(worker: Worker) -> None:
 def run_batch(worker: Worker, totals: Pointer, totals_scale: float) -> None:
     """As far as the job's mode says. The caller ends it with a barrier."""
     forward(worker, worker.depth)
+    if worker.job.loss.ask:
+        ask_for_gradient(worker)
+    if is_declined(worker.job.loss):
+        return
     if worker.job.mode >= SCORE:
         _loss(worker, totals, totals_scale)
     if worker.job.mode >= INPUT_GRADIENT:

@@ -2,9 +2,12 @@
 
 from .compiler.jit import address_of, inline, kernel
 from .compiler.memory import address, is_set
+from .input.deferred import flush
 from .input.layer import is_up_to_date
 from .layout import GRADIENT, TRAIN, Worker
-from .ops.optimizers import set_rules
+from .ops.clipping import clip_gradient
+from .ops.losses import is_declined
+from .ops.optimizers import collect_at, set_rules
 from .parallel.pool import work_together
 from .parallel.shards import run_shards, update_from_shards
 from .parallel.team import barrier, is_aborted
@@ -23,15 +26,20 @@ def _step(worker: Worker, step: int) -> None:
     batch.loss_scale = steps.scales[step] if is_set(steps.scales) else 1.0 / rows
     # In training, the reported loss counts a batch's mean once for each row.
     totals_scale = batch.loss_scale * (rows if job.mode == TRAIN else 1)
+    factor, clips = steps.rates[step] if is_set(steps.rates) else 1.0, job.clip.norm > 0.0
+    set_rules(worker.rules, job.optimizer, batch.step, factor, batch.loss_scale, totals_scale)
     if job.shards.count:
         run_shards(worker, first, rows, totals_scale)
-        barrier(worker.member)
-    factor = steps.rates[step] if is_set(steps.rates) else 1.0
-    set_rules(worker.rules, job.optimizer, batch.step, factor, batch.loss_scale, totals_scale)
-    if not job.shards.count:
+    else:
+        if clips:
+            collect_at(worker.rules, job.shards.destination)
         batch.first, batch.row_in_step, batch.rows = first, 0, rows
         run_batch(worker, job.totals, totals_scale)
-    elif job.mode >= GRADIENT:
+    if (job.shards.count or clips) and job.mode >= GRADIENT and not is_declined(job.loss):
+        barrier(worker.member)
+        if clips:
+            clip_gradient(worker)
+        set_rules(worker.rules, job.optimizer, batch.step, factor, batch.loss_scale, totals_scale)
         update_from_shards(worker)
 
 
@@ -60,3 +68,17 @@ def train(workers: Worker, threads: int, budget: int) -> None:
     job = workers.job
     job.steps.goal, job.stop[0] = job.steps.next + budget, job.steps.count
     work_together(job.team, threads, address_of(_take_part, workers, 0), address(workers))
+
+
+@kernel
+def _settle_part(workers: Worker, rank: int) -> None:
+    worker = workers[rank]
+    worker.member.arrivals = 0
+    worker.batch.rank, worker.batch.sharers = rank, worker.job.team.size
+    flush(worker)
+    barrier(worker.member)
+
+
+def settle(workers: Worker, threads: int) -> None:
+    """Apply the updates that a backlog which stays open has put off."""
+    work_together(workers.job.team, threads, address_of(_settle_part, workers, 0), address(workers))

@@ -1,5 +1,6 @@
 """The one input check: whatever a caller passes becomes `Data`, or an error that names the cause."""
 
+import math
 import sys
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -8,7 +9,10 @@ import numpy as np
 
 from ..spec import options
 from ..spec.network import Spec
-from .rows import PIECE_VALUES, Array, Data, Rows, State, as_dense, row_slices
+from .rows import PIECE_VALUES, Array, Data, Rows, State, as_dense, is_direct, row_slices
+
+FEW_VALUES = 8192  # beyond which BLAS may wake its threads
+SUM_SLACK = 0.01  # a row's probabilities may have been rounded
 
 
 def _is_sparse(value: Any) -> bool:
@@ -78,10 +82,24 @@ def _refuse(name: str, value: Any, row: int, column: int | None, dtype: str) -> 
     )
 
 
+def surely_finite(values: Array) -> bool:
+    """A quick test of a few floats. False only means that it cannot tell."""
+    return values.size <= FEW_VALUES and math.isfinite(np.vdot(values, values))
+
+
+def _within(values: Array, low: float, high: float) -> bool:
+    """`argmin` and `argmax` start far sooner than `min` and `max`."""
+    return not values.size or bool(
+        low <= values.item(values.argmin()) and values.item(values.argmax()) <= high
+    )
+
+
 def finite(name: str, values: Array, dtype: str, first_row: int = 0, scale: float = 1.0) -> Array:
     """`values` as a C-ordered array of `dtype`, in which all are finite."""
     if values.dtype == dtype and scale == 1:
         converted = scaled = np.ascontiguousarray(values)
+        if surely_finite(converted):
+            return converted
     else:
         with np.errstate(over="ignore", invalid="ignore"):
             converted = np.ascontiguousarray(values, dtype)
@@ -101,12 +119,28 @@ def refuse_features(name: str, X: Rows, spec: Spec) -> NoReturn:
     raise ValueError(f"{name} has values that are too large for {spec.dtype}")
 
 
+def _is_plain_csr(X: Any) -> bool:
+    """Whether a small matrix is beyond doubt sound, which takes SciPy far longer to tell."""
+    values, columns, starts = parts = X.data, X.indices, X.indptr
+    return (
+        all(type(part) is np.ndarray and part.ndim == 1 and part.flags.c_contiguous for part in parts)
+        and columns.dtype.kind == starts.dtype.kind == "i"
+        and len(starts) == X.shape[0] + 1
+        and starts[0] == 0
+        and starts[-1] == len(columns) == len(values) <= FEW_VALUES
+        and _within(starts[1:] >= starts[:-1], 1, 1)
+        and _within(columns, 0, X.shape[1] - 1)
+    )
+
+
 def _sparse_features(name: str, X: Any, dtype: str) -> Rows:
     """CSR with finite values. The kernels trust its structure."""
     from scipy import sparse
 
     if X.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not values of type {X.dtype}")
+    if X.format == "csr" and X.dtype == dtype and _is_plain_csr(X) and surely_finite(X.data):
+        return X
     X = sparse.csr_array(_sound(name, X))
     with np.errstate(over="ignore"):
         values = np.ascontiguousarray(X.data, dtype)
@@ -121,7 +155,7 @@ def _sparse_features(name: str, X: Any, dtype: str) -> Rows:
 
 def features(name: str, X: Any, spec: Spec) -> Rows:
     """Rows of the right width. Dense values are left for a backend to scan, which is faster."""
-    sparse = _is_sparse(X)
+    sparse = type(X) is not np.ndarray and _is_sparse(X)
     if not sparse:
         X = numbers(name, X)
         if X.ndim > 2 and len(X):
@@ -136,7 +170,7 @@ def features(name: str, X: Any, spec: Spec) -> Rows:
         raise ValueError(f"{name} has {X.shape[1]} columns; the model expects {spec.inputs}")
     if sparse:
         return _sparse_features(name, X, spec.dtype)
-    if X.size > 4 * PIECE_VALUES:
+    if X.size > 4 * PIECE_VALUES or is_direct(X):
         return X
     dense = as_dense(X, spec.dtype)
     return X if dense is not X and X.dtype.kind == "f" and not np.isfinite(dense).all() else dense
@@ -154,21 +188,22 @@ def _refuse_outside(name: str, values: Array, good: Array, expected: str) -> Non
 
 
 def targets(name: str, y: Any, rows: int, spec: Spec) -> Array:
-    """int32 labels for cross-entropy, else a real matrix with a column for each output."""
+    """int32 labels for cross-entropy, or a real matrix. A built-in loss needs a column for each output."""
     y, outputs, loss = numbers(name, y), spec.outputs, spec.loss.name
     _one_each(name, y, rows)
-    if loss == "cross_entropy":
+    if loss == "cross_entropy" and y.shape != (rows, outputs):
         if y.size != rows:
             raise ValueError(
-                f"{name} has shape {y.shape}; cross_entropy expects one label a row, not one-hot rows"
+                f"{name} has shape {y.shape}; expected one label a row, or {outputs} probabilities"
             )
         y = y.reshape(rows)
-        least, most = (y[0], y[0]) if rows == 1 else (y.min(), y.max())
-        if y.dtype.kind == "f" or not 0 <= least <= most < outputs:
+        if y.dtype.kind == "f" or not _within(y, 0, outputs - 1):
             exact = finite(name, y, "float64")
             good = (exact >= 0) & (exact < outputs) & (exact == np.floor(exact))
             _refuse_outside(name, y, good, f"a whole label from 0 to {outputs - 1}")
         return np.ascontiguousarray(y, np.int32)
+    if loss == "function":
+        return finite(name, y.reshape(rows, -1), spec.dtype)
     y = y[:, None] if y.ndim == 1 else y
     if loss == "quantile" and y.shape == (rows, 1) and isinstance(spec.loss.quantile, tuple):
         y = np.repeat(y, outputs, axis=1)  # several quantiles of one target
@@ -177,8 +212,11 @@ def targets(name: str, y: Any, rows: int, spec: Spec) -> Array:
             f"{name} has shape {y.shape}; expected ({rows}, {outputs}), a column for each output"
         )
     values = finite(name, y, spec.dtype)
-    if loss == "binary_cross_entropy":
+    if spec.loss.classifies and not _within(values, 0, 1):
         _refuse_outside(name, y, (values >= 0) & (values <= 1), "a label or probability from 0 to 1")
+    if loss == "cross_entropy":
+        sums = values.sum(axis=1)
+        _refuse_outside(f"the sum of {name}", sums, abs(sums - 1) <= SUM_SLACK, "probabilities that sum to 1")
     elif loss == "poisson":
         _refuse_outside(name, y, values >= 0, "a count or rate of at least 0")
     return values
@@ -186,9 +224,10 @@ def targets(name: str, y: Any, rows: int, spec: Spec) -> Array:
 
 def class_weights(class_weight: Any, y: Array, spec: Spec, weights: Array | None = None) -> Array:
     """Each row's weight from its class. "balanced" gives every class present the same total."""
-    if not spec.loss.classifies or (y.ndim == 2 and (y.shape[1] > 1 or not np.isin(y, (0, 1)).all())):
+    classes, may_classify = max(spec.outputs, 2), spec.loss.classifies or spec.loss.name == "function"
+    if not may_classify or (y.ndim == 2 and (y.shape[1] > 1 or not np.isin(y, range(classes)).all())):
         raise ValueError("class_weight needs one class label a row; use sample_weight instead")
-    labels, classes = y.reshape(-1).astype(np.intp), max(spec.outputs, 2)
+    labels = y.reshape(-1).astype(np.intp)
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(labels, weights, classes)
         table = totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals > 0, totals, 1)
@@ -223,7 +262,7 @@ def require_weight(weights: Array) -> None:
 
 
 def flushed(weights: Array, dtype: str) -> Array:
-    """Weights of at most one in the model's type, without those so small that they would slow it."""
+    """Weights in the model's type, without those so small that they would slow it."""
     return np.where(weights < 1e-30, 0, weights).astype(dtype)
 
 
@@ -241,13 +280,41 @@ def row_weights(name: str, sample_weight: Any, class_weight: Any, y: Array, spec
     return flushed(weights / weights.max(), spec.dtype)
 
 
+def weighed_targets(role: str, y: Any, sample_weight: Any, rows: int, spec: Spec) -> tuple[Array, Any]:
+    """The targets, and a weight for each row. Weights for each output become their mean, and part of y."""
+    name = f"{role}sample_weight"
+    given = None if sample_weight is None else numbers(name, sample_weight)
+    if given is None or spec.outputs == 1 or given.shape != (rows, spec.outputs):
+        return targets(f"{role}y", y, rows, spec), given
+    if spec.loss.name in ("cross_entropy", "function"):
+        raise ValueError(
+            f"{name} has a weight for each output, but {spec.loss.name!r} is not a sum over outputs. "
+            "Give one weight a row; a loss function can take its mask as further targets"
+        )
+    weights, y = finite(name, given, "float64"), numbers(f"{role}y", y)
+    _refuse_outside(name, weights, weights >= 0, "a weight of at least 0")
+    y = np.where(weights > 0, y, 0) if y.shape == weights.shape else y  # a masked target may be NaN
+    means = (weights / spec.outputs).sum(axis=1, keepdims=True)
+    shares = flushed(weights / np.where(means > 0, means, 1), spec.dtype)
+    return np.hstack([targets(f"{role}y", y, rows, spec), shares]), means
+
+
 def dataset(
     spec: Spec, X: Rows, y: Any, sample_weight: Any = None, class_weight: Any = None, role: str = ""
 ) -> Data:
     """Checked rows with the caller's targets and weights."""
-    y = targets(f"{role}y", y, X.shape[0], spec)
+    y, sample_weight = weighed_targets(role, y, sample_weight, X.shape[0], spec)
     weights = row_weights(f"{role}sample_weight", sample_weight, class_weight, y, spec)
     return Data(X, y, weights, dense=spec.dense_input)
+
+
+def gradient(given: Any, shape: tuple[int, ...], dtype: str) -> Array:
+    """What the caller's function returned for outputs of this shape."""
+    values = numbers("the gradient", given)
+    values = values[:, None] if values.ndim == 1 and shape[1] == 1 else values
+    if values.shape != shape:
+        raise ValueError(f"the gradient has shape {np.shape(given)}; expected {shape}, that of the outputs")
+    return finite("the gradient", values, dtype)
 
 
 def state(given: Any, shapes: Mapping[str, tuple[int, ...]], dtype: str) -> State:

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..spec.network import Spec
+
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = Any  # a two-dimensional array, or a SciPy CSR matrix
 State: TypeAlias = dict[str, Array]
@@ -55,9 +57,18 @@ def row_slices(rows: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
 
 
+def split_targets(y: Array, spec: Spec) -> tuple[Array, Array | int]:
+    """The targets proper, and how much each counts within its row."""
+    weighed = spec.loss.name != "function" and y.shape[1:] == (2 * spec.outputs,)
+    return (y[:, : spec.outputs], y[:, spec.outputs :]) if weighed else (y, 1)
+
+
 @dataclass(slots=True)
 class Data:
-    """Features, and for each row its target (an int32 label or a row of reals) and weight."""
+    """Features, and for each row its target (an int32 label or a row of reals) and weight.
+
+    With a weight for each output, a row of `y` goes on with those weights over their mean.
+    """
 
     X: Rows
     y: Array | None = None

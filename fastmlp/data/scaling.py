@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..spec.network import Spec
-from .rows import Array, Data, State, is_csr, row_slices
+from .rows import Array, Data, State, is_csr, row_slices, split_targets
 
 NOISE = 1e-13  # a spread below this share of the mean is float64's rounding of a constant
 LEAST_STEPS = 2  # a spread must span this many steps between neighbouring values of the model's type
@@ -46,9 +46,10 @@ def measure(spec: Spec, data: Data) -> Measured:
         index = data.index(rows)
         X = data.X[index].toarray() if is_csr(data.X) else data.X[index]
         weights = np.ones((len(X), 1)) if data.weights is None else data.weights[index].reshape(len(X), -1)
-        pieces.append({"input": _moments(X, weights.mean(axis=1, keepdims=True), spec.dtype)})
+        pieces.append({"input": _moments(X, weights, spec.dtype)})
         if spec.scales_targets and data.y is not None:
-            pieces[-1]["target"] = _moments(data.y[index], weights, spec.dtype)
+            y, shares = split_targets(data.y[index], spec)
+            pieces[-1]["target"] = _moments(y, weights * shares, spec.dtype)
     return merge(pieces)
 
 

@@ -12,7 +12,7 @@ from ..data.fingerprints import fingerprint
 from ..data.rows import Array, Data, Rows, as_dense
 from ..optional import require
 from ..spec.network import Spec
-from ..training import passes
+from ..training import own_gradients, passes
 
 Part = tuple[Rows, Array, Array | None]  # X, y and weights, as a tuple so that Dask can see its size
 
@@ -73,7 +73,7 @@ def _check(spec: Spec, role: str, by_class: bool, X: Any, y: Any, weights: Any =
                 extremes = np.array([X.min(), X.max()], spec.dtype) * spec.rescale[0]
             if not np.isfinite(extremes).all():
                 checks.refuse_features(f"{role}X", given, spec)
-        y = checks.targets(f"{role}y", y, X.shape[0], spec)
+        y, weights = checks.weighed_targets(role, y, weights, X.shape[0], spec)
         if by_class:
             checks.class_weights({}, y, spec)
         if weights is not None:
@@ -164,6 +164,11 @@ def fingerprint_of(client: Any, blocks: Blocks, dtype: str) -> int:
 def take(part: Part, rows: Array) -> Part:
     X, y, weights = part
     return X[rows], y[rows], None if weights is None else weights[rows]
+
+
+def head(part: Part) -> Part:
+    """The first rows, on which the client tries a loss function."""
+    return take(part, np.arange(min(len(part[1]), own_gradients.ROWS)))
 
 
 def _held_before(row: Any, held: int, rows: int) -> Any:

@@ -12,7 +12,7 @@ from ..backend import Totals
 from ..data import scaling
 from ..data.fingerprints import fingerprint
 from ..data.names import Names
-from ..data.rows import State
+from ..data.rows import Data, State
 from ..io.files import FilePath
 from ..learner import Learner, Metric, measured
 from ..model import Model, learner_of
@@ -149,6 +149,8 @@ def _feed(client: Any, run: Run, course: Course, rows: blocks.Blocks, names: Nam
     learner, validation, spec = run.learner, run.validation, run.learner.spec
     prints = {"training": blocks.fingerprint_of(client, rows, spec.dtype)} if run.checkpoint else {}
     held = validate = None
+    if spec.loss.name == "function":
+        learner.try_loss(Data(*client.submit(blocks.head, rows.parts[0], pure=False).result()))
     if isinstance(validation, float):
         rows, held = blocks.hold_out(client, rows, validation, spec.seed)
     elif validation is not None and any(map(blocks.is_lazy, validation)):
@@ -165,7 +167,7 @@ def _feed(client: Any, run: Run, course: Course, rows: blocks.Blocks, names: Nam
         client, averaging.most_replicas(spec.optimizer, rows.rows, course.batch_size, course.epochs)
     )
     dealt = portions.deal(replicas, rows, spec, averaging.LEAST_STEPS * course.batch_size)
-    assignment = tasks.Assignment(learner.make_backend, learner.threads, course)
+    assignment = tasks.Assignment(learner.make_backend, learner.threads, course, learner.loss_function)
     coordinator = Coordinator(learner, assignment, replicas, dealt, hurry=run.callback is None)
     if held is not None:
         validate = partial(coordinator.validate, portions.deal(replicas, held, spec), run.metrics)

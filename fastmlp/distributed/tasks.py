@@ -8,9 +8,10 @@ import numpy as np
 
 from ..backend import Totals
 from ..data import scaling
-from ..data.rows import Array, State
+from ..data.rows import Array, State, split_targets
 from ..learner import MAX_THREADS, Learner, MakeBackend
 from ..optional import require
+from ..spec.losses import RowLoss
 from ..spec.network import from_json
 from ..training import passes
 from ..training.calibration import statistics_of
@@ -29,6 +30,7 @@ class Assignment:
     make_backend: MakeBackend
     threads: int | None
     course: passes.Course
+    loss_function: RowLoss | None = None
 
     def learner(self, header: dict[str, Any], arrays: State) -> Learner:
         """The packed model, with this task's share of the worker's threads."""
@@ -36,6 +38,7 @@ class Assignment:
         worker = require("distributed", "dask").get_worker().state
         share = max(worker.nthreads // max(worker.executing_count, 1), 1)
         learner.threads = min(share, self.threads or share, MAX_THREADS)
+        learner.loss_function = self.loss_function
         return learner
 
 
@@ -112,7 +115,10 @@ def score(
     learner = assignment.learner(*state[:2])
     data = as_data(part, learner.spec)
     pair = (
-        [part[1], learner.outputs(data.X, len(learner.spec.layers), learner.spec.loss.link)]
+        [
+            split_targets(part[1], learner.spec)[0],
+            learner.outputs(data.X, len(learner.spec.layers), learner.spec.loss.link),
+        ]
         if outputs
         else []
     )

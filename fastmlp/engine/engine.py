@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from ..backend import Backend, Totals
+from ..backend import Backend, Gradient, Totals, blend_into
 from ..data.rows import (
     Array,
     Data,
@@ -22,13 +23,16 @@ from ..kernels import layout
 from ..kernels.compiler.target import NARROW_PAYS
 from ..precision import narrow_layers
 from ..spec.distortion import Distortion
+from ..spec.losses import RowLoss
 from ..spec.network import Spec
-from ..spec.optimizers import Adam
 from . import buffers, scanning, sources, strategy, threads
 from .buffers import address, ceil_div
+from .objective import describe_loss, describe_optimizer
+from .own_loss import compiled_loss
 from .parameters import Parameters
 from .plan import Plan
 from .serving import Serving
+from .stepper import Asker, Stepper, own_copy
 from .warping import warp
 
 BN_MOMENTUM = 0.1
@@ -44,12 +48,14 @@ class Engine(Backend):
     def _use(self, parameters: Parameters) -> None:
         self._parameters, self._plans = parameters, dict[int, Plan]()
         self._serving: Serving | None = None
+        self._stepper: Stepper | None = None
 
     def _changed(self) -> None:
         if self._version[0] >= 0:
             self._version[0] += 1
 
     def _arrange_by_row(self, layers: set[int]) -> None:
+        self.settle()
         old = self._parameters
         if not layers <= old.by_row:
             new = Parameters(self.spec, old.by_row | layers)
@@ -69,31 +75,56 @@ class Engine(Backend):
         }
 
     def read(self, slot: int = 0, names: tuple[str, ...] = ()) -> State:
+        self.settle()
         names = names or (self.spec.parameter_names if slot else tuple(self.spec.shapes))
         return self._parameters.read(self._parameters.slots[slot], names)
 
     def write(self, state: State, slot: int = 0) -> None:
+        self.settle()
         self._parameters.write(self._parameters.slots[slot], state)
         self._changed()
 
     def snapshot(self) -> tuple[Parameters, Array]:
+        self.settle()
         return self._parameters, self._parameters.slots[0].copy()
 
-    def restore(self, snapshot: tuple[Parameters, Array]) -> None:
+    def _flat(self, snapshot: tuple[Parameters, Array]) -> Array:
+        """A snapshot in this model's layout."""
         parameters, flat = snapshot
-        if parameters is self._parameters:
-            parameters.slots[0] = flat  # with the padding, which divergence spoils too
-        else:
-            self._parameters.slots[0] = 0
-            self._parameters.write(self._parameters.slots[0], parameters.read(flat, tuple(self.spec.shapes)))
+        if parameters.by_row == self._parameters.by_row:
+            return flat
+        own = np.zeros_like(flat)
+        self._parameters.write(own, parameters.read(flat, tuple(self.spec.shapes)))
+        return own
+
+    def blend(self, snapshot: tuple[Parameters, Array], share: float) -> None:
+        self.settle()
+        blend_into(self._parameters.slots[0], self._flat(snapshot), share)
+        self._changed()
+
+    def redefine(self, spec: Spec) -> None:
+        self.settle()
+        if spec.loss != self.spec.loss:  # whose settings the plans hold
+            self._parameters.spec = spec
+            self._use(self._parameters)
+        self.spec = spec
+
+    def row_loss(self, function: RowLoss) -> RowLoss:
+        return compiled_loss(function).call
+
+    def restore(self, snapshot: tuple[Parameters, Array]) -> None:
+        self.settle()
+        self._parameters.slots[0] = self._flat(snapshot)  # with the padding, which divergence spoils too
         self._changed()
         self._use(self._parameters)  # drop the workspaces, which may hold NaN as well
 
     def reset_optimizer(self) -> None:
+        self.settle()
         self._parameters.slots[1:] = 0
         self.steps_taken = 0
 
     def state_is_finite(self) -> bool:
+        self.settle()
         slots = self._parameters.slots[: 1 + self.spec.optimizer.moments]
         return scanning.is_finite(slots, self.spec.dtype, 1, self.threads)
 
@@ -105,13 +136,18 @@ class Engine(Backend):
         return all(self.is_finite(as_dense(X[rows], self.spec.dtype)) for rows in row_slices(*X.shape))
 
     def outputs(self, X: Rows, depth: int, link: str) -> Array | None:
+        if (stepper := self._stepper) is not None and stepper.owed:
+            return None
         serving = self._serving
         if serving is None or serving.parameters is not self._parameters:
             serving = self._serving = Serving(self._parameters, self._version)
         return serving.outputs(X, depth, link, self.threads)
 
-    def _plan(self, mode: int, norm: int, data: Data, steps: Steps) -> Plan:
-        """A plan whose job points at the data."""
+    def _plan(
+        self, mode: int, norm: int, data: Data, steps: Steps, linear: bool = False, recurs: bool = False
+    ) -> Plan:
+        """A plan whose job points at the data. `linear`: its targets are the gradient of the outputs."""
+        self.settle()
         spec, training = self.spec, mode == layout.TRAIN
         if training and strategy.trains_by_row(self._parameters, data, steps):
             self._arrange_by_row({0})
@@ -125,23 +161,27 @@ class Engine(Backend):
             norm,
             narrow=narrow,
             background=background is not None,
-            moves_all=training and (self._rule().kind != layout.PLAIN or spec.optimizer.weight_decay > 0),
+            moves_all=training and self._moves_all(),
+            clips=training and spec.optimizer.clip_norm is not None,
+            whole=linear,
+            recurs=recurs,
             requested=self.threads,
         )
         plan = self._plans.pop(mode, None)
         if plan is None or plan.strategy != chosen or plan.space.parameters is not self._parameters:
             del plan  # free its memory first
             plan = Plan(self._parameters, chosen)
-        job, source, loss = plan.job, plan.job.source, plan.job.loss
-        plan.inputs = sources.describe(source, data.X, data.subset), data, steps, background
+        job, source = plan.job, plan.job.source
+        described = (
+            describe_loss(job.loss, self, data, len(plan.workers), linear) if mode >= layout.SCORE else None
+        )
+        plan.inputs = sources.describe(source, data.X, data.subset), data, steps, background, described
+        plan.targets = data.y
         source.scale, source.shift, source.center = *spec.rescale, plan.space.zeros
         if background is not None:
             source.shift, source.center = 0, address(background.center)
         for worker in plan.workers:
             worker.input.background.row = address(background and background.row)
-        loss.labels = loss.targets = address(data.y)
-        loss.kind, loss.cap = layout.LOSSES.index(spec.loss.name), self.conventions.loss_cap
-        loss.weights = address(data.weights)
         job.steps = layout.Steps(
             steps.batch_size, steps.count, 0, 0, 0, address(steps.rates), address(steps.scales)
         )
@@ -156,30 +196,54 @@ class Engine(Backend):
         *_, totals = self._run(plan)
         return totals
 
-    def _rule(self) -> layout.Rule:
+    def _moves_all(self) -> bool:
+        """Whether a step changes weights that have no gradient."""
         optimizer = self.spec.optimizer
-        rule = layout.Rule(layout.PLAIN, stride=self._parameters.stride, rate=optimizer.lr, keep=1)
-        if isinstance(optimizer, Adam):
-            rule.kind, (rule.beta1, rule.beta2), rule.eps = (
-                layout.ADAM,
-                optimizer.betas,
-                max(optimizer.eps, 1e-30),
-            )
-        elif optimizer.momentum or self.conventions.penalty:
-            rule.kind, rule.beta1 = (
-                layout.NESTEROV if optimizer.nesterov else layout.MOMENTUM,
-                optimizer.momentum,
-            )
-        return rule
+        return bool(optimizer.moments or optimizer.weight_decay or self.conventions.penalty)
+
+    def _training_plan(self, data: Data, steps: Steps, **kind: bool) -> Plan:
+        norm = layout.BATCH if steps.batch_size > 1 else layout.RUNNING
+        plan = self._plan(layout.TRAIN, norm, data, steps, **kind)
+        job = plan.job
+        job.optimizer = describe_optimizer(self, self._parameters.stride)
+        job.clip.norm, job.momentum = self.spec.optimizer.clip_norm or 0, BN_MOMENTUM
+        job.seed, job.steps.before = self.spec.seed % 2**32, self.steps_taken
+        return plan
+
+    def _new_stepper(self, data: Data, form: object, asks: bool) -> Stepper:
+        self._stepper = None  # free its memory first
+        targets = np.zeros((len(data), self.spec.outputs), self.spec.dtype) if data.y is None else data.y
+        own, scales = own_copy(data, targets), np.full(1, 1 / len(data))
+        plan = self._training_plan(own, Steps(len(data), 1, scales=scales), linear=asks, recurs=True)
+        return (Asker if asks else Stepper)(plan, own, scales, form, self._moves_all())
+
+    def train_batch(self, data: Data, gradient: Gradient | None = None) -> Totals | None:
+        spec, X, y, stepper = self.spec, data.X, data.y, self._stepper
+        narrow = spec.precision != "full" and narrow_layers(spec, data, X.shape[0])
+        function = self.loss_function and compiled_loss(self.loss_function)
+        form: Any = X.shape, X.dtype, type(X), y is None or y.shape, data.weights is None, narrow, function
+        form = form, spec, self.conventions, self.threads
+        if stepper is None or not stepper.fits(data, form):
+            self.settle()
+            stepper = self._stepper = self._new_stepper(data, form, gradient is not None)
+        totals = None
+        try:
+            totals = stepper.step(data, self.steps_taken, gradient)
+            self.steps_taken += totals is not None
+        finally:
+            self._changed()
+            if totals is None:
+                self.settle()
+                self._stepper = None
+        return totals
+
+    def settle(self) -> None:
+        if self._stepper is not None and self._stepper.owed:
+            self._stepper.settle()
 
     def train(self, data: Data, steps: Steps) -> Iterator[Totals]:
-        plan = self._plan(layout.TRAIN, layout.BATCH if steps.batch_size > 1 else layout.RUNNING, data, steps)
-        job, optimizer, conventions = plan.job, self.spec.optimizer, self.conventions
-        norm_rate = optimizer.lr if optimizer.norm_lr is None else optimizer.norm_lr
-        job.optimizer = layout.Optimizer(
-            self._rule(), norm_rate, optimizer.weight_decay, conventions.penalty, conventions.late_eps
-        )
-        job.momentum, job.seed, job.steps.before = BN_MOMENTUM, self.spec.seed % 2**32, self.steps_taken
+        plan = self._training_plan(data, steps)
+        job = plan.job
         turns = self._run(plan)
         while True:
             try:
@@ -220,9 +284,9 @@ class Engine(Backend):
         return loss, self._parameters.read(gradient, self.spec.parameter_names)
 
     def input_gradients(self, data: Data, linear: bool) -> Array:
-        plan = self._plan(layout.INPUT_GRADIENT, layout.RUNNING, data, Steps(len(data), 1, scales=np.ones(1)))
-        if linear:
-            plan.job.loss.kind = layout.LINEAR
+        plan = self._plan(
+            layout.INPUT_GRADIENT, layout.RUNNING, data, Steps(len(data), 1, scales=np.ones(1)), linear
+        )
         self._finish(plan)
         assert plan.space.input_gradient is not None
         return plan.space.input_gradient[: len(data)].reshape(len(data), -1)[:, : self.spec.inputs].copy()

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..backend import Totals
+from ..backend import Totals, loss_failure
+from ..data.rows import Array
 from ..kernels import layout
-from ..kernels.entries import compiled, train
+from ..kernels.entries import compiled, plug_in, train
+from ..kernels.ops.clipping import PIECE_LINES, clip_gradient
 from ..kernels.parallel.shards import TOTALS_STRIDE
 from ..kernels.train import BROKEN
 from . import threads
@@ -24,14 +26,22 @@ class Plan:
 
     def __init__(self, parameters: Parameters, strategy: Strategy) -> None:
         self.strategy = strategy
-        needs, shards, most_threads, fine = strategy
+        needs, shards, most_threads, fine, clips = strategy
         self.space = space = Workspace(parameters, needs)
         self.kernel = compiled(train, space.dtype)
         self.governor = threads.Governor(most_threads, 3 * row_seconds(parameters), fine)
         self.job = job = layout.Job(mode=needs.mode, team=POOL.team())
+        self.steps, self.loss, self.optimizer = job.steps, job.loss, job.optimizer
         job.shards = layout.Shards(count=shards, block_rows=needs.rows, stride=parameters.stride)
-        if shards and needs.backward:
-            job.shards.destination = parameters.distance_to(space.array(shards * parameters.stride))
+        if clips or (shards and needs.backward):
+            gradients = space.array(max(shards, 1) * parameters.stride)
+            job.shards.destination = parameters.distance_to(gradients)
+        if clips:
+            plug_in(clip_gradient, space.dtype)
+            lines = parameters.size // space.lanes
+            job.clip = layout.Clip(
+                0, address(gradients), lines, space.new(lines // PIECE_LINES + 1, np.float64)
+            )
         self.totals = space.array(max(shards, 1) * TOTALS_STRIDE, np.float64).reshape(-1, TOTALS_STRIDE)[
             :, :2
         ]
@@ -43,6 +53,8 @@ class Plan:
         batches = [space.shared() for _ in range(most_threads)] if shards else [space.shared()] * most_threads
         workers = [space.worker(job, rank, shared) for rank, shared in enumerate(batches)]
         self.workers = (layout.Worker * most_threads)(*workers)
+        self.address = ctypes.addressof(self.workers)
+        self.targets: Array | None = None
         self.inputs: object = None  # keeps alive the arrays that the job points to
 
     def _turn(self) -> None:
@@ -50,7 +62,7 @@ class Plan:
         steps, team, (count, rows) = self.job.steps, self.job.team, self.governor.choose()
         POOL.reserve(count)
         first, began = steps.next, time.perf_counter()
-        self.kernel(ctypes.addressof(self.workers), count, max(int(rows / steps.batch_size), 1))
+        self.kernel(self.address, count, max(int(rows / steps.batch_size), 1))
         seconds, done = time.perf_counter() - began, steps.next - first
         if steps.next == BROKEN:
             steps.next = first
@@ -61,18 +73,40 @@ class Plan:
             held_up = self.workers[0].member.stalls > done + 1
             self.governor.report(count, done * steps.batch_size, seconds, held_up)
 
+    def require_no_fault(self) -> None:
+        """Report a row on which the caller's loss function failed."""
+        if self.loss.fault and self.targets is not None:
+            raise loss_failure(
+                self.targets[self.loss.fault - 1], "an index out of range, or an error of its own"
+            )
+
+    def _restart(self) -> None:
+        self.steps.next = 0
+        self.totals.fill(0)
+        if self.optimizer.penalty:
+            self.penalties.fill(0)
+
+    def _totals(self, rows: int) -> Totals:
+        loss, hits = self.totals.sum(axis=0).tolist() if len(self.totals) > 1 else self.totals.tolist()[0]
+        penalty = float(self.penalties.sum()) if self.optimizer.penalty else 0.0
+        return Totals(rows, loss + penalty, hits, penalty)
+
     def run(self) -> Iterator[Totals]:
         """Run the job in turns, yielding the totals so far after each."""
-        job, steps, penalised = self.job, self.job.steps, self.job.optimizer.penalty != 0
-        steps.next = 0
-        self.totals.fill(0)
-        if penalised:
-            self.penalties.fill(0)
+        steps, rows = self.steps, self.job.source.rows
+        self._restart()
         while steps.next < steps.count:
             self._turn()
+            self.require_no_fault()
             if steps.next:
-                loss, hits = (self.totals.sum(axis=0) if job.shards.count > 1 else self.totals[0]).tolist()
-                rows = job.source.rows if steps.next == steps.count else steps.next * steps.batch_size
-                penalty = float(self.penalties.sum()) if penalised else 0.0
-                yield Totals(rows, loss + penalty, hits, penalty)
-        self.inputs = None
+                yield self._totals(rows if steps.next == steps.count else steps.next * steps.batch_size)
+        self.inputs = self.targets = None
+
+    def run_lone_step(self) -> Totals:
+        """Run a job of one step, and keep its inputs for the next time."""
+        self._restart()
+        if len(self.workers) == 1:
+            self.kernel(self.address, 1, 1)
+        while not self.steps.next:
+            self._turn()
+        return self._totals(self.steps.batch_size)

@@ -29,6 +29,7 @@ class Strategy(NamedTuple):
     shards: int  # 0: the threads share one batch
     most_threads: int
     fine: bool  # start on one thread
+    clips: bool = False  # the whole gradient is collected before the update
 
 
 def row_seconds(parameters: Parameters) -> float:
@@ -71,28 +72,35 @@ def choose(
     background: bool,
     moves_all: bool,
     requested: int | None,
+    clips: bool,
+    whole: bool,
+    recurs: bool,
 ) -> Strategy:
-    """`moves_all`: a step changes weights that have no gradient."""
+    """`moves_all`: a step changes weights that have no gradient. `whole`: the batch must be in hand at once.
+
+    `recurs`: the job will be run again and again.
+    """
     csr, (inputs, units, *_) = is_csr(data.X), parameters.panels
     backward, to_input = mode >= layout.INPUT_GRADIENT, mode == layout.INPUT_GRADIENT
     rows = max(steps.batch_size, len(data) - (steps.count - 1) * steps.batch_size)
-    whole = to_input or (norm == layout.BATCH and parameters.spec.batch_norm)
+    whole = whole or to_input or (norm == layout.BATCH and parameters.spec.batch_norm)
     shards, block = (0, rows) if whole else _split_batch(parameters, steps.batch_size, backward)
     block = block if shards else rows
 
     divisible = 0 not in narrow and not parameters.spec.whole_input
     tapers = divisible and inputs >= max(2 * units, HALVES_PANELS) and "halves" in PATHS
     halves = background or (tapers and steps.batch_size >= HALVES_ROWS and not shards and not to_input)
-    defers = csr and moves_all and not shards
+    defers = csr and moves_all and not (shards or clips)
     longest = MOST_WINDOW if "deferred" in PATHS else 1
     window = min(WINDOW_LINES // parameters.lines + 1, longest) if defers else 0
     entries = sources.most_entries(data, min(block, len(data))) if csr and (halves or defers) else 0
 
     step_seconds = (3 * rows + 16 if backward else rows) * row_seconds(parameters)
+    fine = step_seconds < FINE_STEP_SECONDS
     most = min(
-        threads.allowed(requested, step_seconds * steps.count),
+        threads.allowed(requested, threads.LONG if recurs and not fine else step_seconds * steps.count),
         int(step_seconds / THREAD_STEP_SECONDS) or 1,
         shards or max(STAGED_BYTES // (entries * 8 + 1 if csr else block * inputs * layout.PANEL_BYTES), 2),
     )
     needs = Needs(mode, norm, block, csr, halves, window, entries, "masks" in PATHS, "lists" in PATHS, narrow)
-    return Strategy(needs, shards, most, step_seconds < FINE_STEP_SECONDS)
+    return Strategy(needs, shards, most, fine, clips)

@@ -94,11 +94,16 @@ class Workspace(Arena):
             inputs.grad = self._matrix(inputs.panels) if encodes else self._result(inputs.panels)
         return inputs
 
+    def _visible(self, panels: int) -> tuple[layout.Matrix, Array]:
+        """A matrix, and a view of it as rows x panels x lanes."""
+        values = self.array(panels * self.lines * self.lanes)
+        view = values.reshape(-1, self.lines, self.lanes).transpose(1, 0, 2)
+        return layout.Matrix(address(values), self.lanes, self.lines * self.lanes), view
+
     def _result(self, panels: int) -> layout.Matrix:
         """The matrix that Python reads as `input_gradient`."""
-        values = self.array(panels * self.lines * self.lanes)
-        self.input_gradient = values.reshape(-1, self.lines, self.lanes).transpose(1, 0, 2)
-        return layout.Matrix(address(values), self.lanes, self.lines * self.lanes)
+        matrix, self.input_gradient = self._visible(panels)
+        return matrix
 
     def _encoder(self, inputs: layout.Layer) -> layout.Encoder:
         encoder = describe_encoder(self, self.parameters, self.lines)
@@ -125,7 +130,8 @@ class Workspace(Arena):
         if layer.norm <= layout.FOLDED:
             floor = floor_of(layout.IDENTITY if dense.layer_norm else layer.activation)
             layer.epilogue = layout.Affine(self.ones, layer.bias, floor)
-        layer.z = layer.output = layer.slope = self._matrix(panels)
+        layer.output, self.outputs = self._visible(panels)  # in the end, those of the last layer
+        layer.z = layer.slope = layer.output
         statistics = self.lines if dense.layer_norm else panels * self.lanes
         layer.mean, layer.inv_std = self.new(statistics), self.new(statistics)
         # The loss writes its gradient even when nothing goes backward.

@@ -1,12 +1,15 @@
 """A loss and its settings."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from typing import Any
 
 from ..kernels.layout import LOSSES
 from . import options
 
-NAMES = tuple(name for name in LOSSES if name != "linear")
+NAMES = LOSSES[: LOSSES.index("linear")]  # the built-in losses
+RowLoss = Callable[[Any, Any, Any], float]  # of a row's outputs and targets, and its gradient to fill
 _LINKS = {"cross_entropy": "softmax", "binary_cross_entropy": "logistic", "poisson": "exp"}
 
 
@@ -15,7 +18,7 @@ class Loss:
     """A loss by name. Each is a mean over rows of a sum over the row's outputs.
 
     `label_smoothing` belongs to the two cross-entropies, `delta` to "huber", and `quantile` (one
-    number, or one for each output) to "quantile".
+    number, or one for each output) to "quantile". The name "function" stands for the caller's own.
     """
 
     name: str
@@ -25,7 +28,8 @@ class Loss:
     quantile: float | tuple[float, ...] = 0.5
 
     def __post_init__(self) -> None:
-        options.one_of("loss", self.name, NAMES)
+        if not (isinstance(self.name, str) and self.name == "function"):
+            options.one_of("loss", self.name, NAMES)
         given = tuple(self.quantile) if hasattr(self.quantile, "__len__") else (self.quantile,)  # type: ignore[arg-type]
         levels = tuple(options.real("quantile", level, 0, 1, "()") for level in given)
         options.settle(
@@ -54,3 +58,10 @@ class Loss:
     @cached_property
     def parameter(self) -> float | tuple[float, ...]:
         return self.delta if self.name == "huber" else self.quantile
+
+
+def loss_and_function(given: str | Loss | RowLoss) -> tuple[Loss, RowLoss | None]:
+    """A loss as it is saved, and the code that is not."""
+    if callable(given):
+        return Loss("function"), given
+    return given if isinstance(given, Loss) else Loss(given), None

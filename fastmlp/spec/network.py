@@ -147,6 +147,12 @@ class Spec:
         own = {f"{part}.{name}": shape for part, shapes in parts.items() for name, shape in shapes.items()}
         return own | self.scaling_shapes
 
+    @cached_property
+    def network(self) -> str:
+        """Equal for two models in which the same state computes the same outputs."""
+        layers = [dataclasses.replace(layer, dropout=0, init="auto") for layer in self.layers]
+        return repr((self.shapes, layers, self.embeddings, self.rescale, self.dtype))
+
     def initial_state(self, rng: np.random.Generator) -> Iterator[dict[str, NDArray[Any]]]:
         """The first state, a part at a time."""
         for i, layer in enumerate(self.layers):

@@ -14,6 +14,8 @@ def _settle_rates(optimizer: "SGD | Adam") -> None:
         weight_decay=options.real("weight_decay", optimizer.weight_decay),
         norm_lr=None if optimizer.norm_lr is None else options.real("norm_lr", optimizer.norm_lr),
     )
+    if optimizer.clip_norm is not None:
+        options.settle(optimizer, clip_norm=options.real("clip_norm", optimizer.clip_norm, ends="()"))
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class SGD:
     nesterov: bool = False
     weight_decay: float = 0.0
     norm_lr: float | None = None
+    clip_norm: float | None = None  # a longer gradient is scaled down to this length
 
     def __post_init__(self) -> None:
         _settle_rates(self)
@@ -48,6 +51,7 @@ class Adam:
     eps: float = 1e-8
     weight_decay: float = 0.0
     norm_lr: float | None = None
+    clip_norm: float | None = None  # a longer gradient is scaled down to this length
 
     def __post_init__(self) -> None:
         _settle_rates(self)

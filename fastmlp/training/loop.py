@@ -6,11 +6,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..backend import Totals
+from ..backend import LossError, Totals
 from ..data.rows import Data, State
 from ..learner import Learner
 
 BLOW_UP = 1e4  # a loss this many times its natural scale has diverged, even if it is finite
+ADVICE = "Lower the learning rate, or scale the features and targets"
 
 
 class DivergenceError(FloatingPointError, ValueError):
@@ -39,7 +40,7 @@ class Loop(ABC):
     def divergence(self, epoch: int, totals: Totals) -> str:
         return (
             f"training diverged in epoch {epoch + 1} (loss {totals.loss / totals.rows:.3g}); the model keeps "
-            "weights from before that epoch. Lower the learning rate, or scale the features and targets"
+            f"weights from before that epoch. {ADVICE}"
         )
 
     def keep(self) -> None:
@@ -60,6 +61,9 @@ class Loop(ABC):
             totals = self.train(epoch)
             if self.is_sound(epoch, totals, before):
                 return totals
+        except LossError:
+            self._undo(before)
+            raise
         except KeyboardInterrupt:
             if not self.learner.is_finite():
                 self._undo(before)

@@ -154,6 +154,13 @@ def call_at(builder: Any, address: Any, *values: Any) -> None:
     builder.call(builder.inttoptr(address, signature.as_pointer()), [*unused, *values])
 
 
+@primitive(types.int64)
+def call_c(builder: Any, address: Any, *values: Any) -> Any:
+    """Call the C function at an address. It returns an int64."""
+    signature = ir.FunctionType(ir.IntType(64), [value.type for value in values])
+    return builder.call(builder.inttoptr(address, signature.as_pointer()), values)
+
+
 def plugin(function: Function) -> Function:
     """Like `kernel`, but compiled apart from its callers, so that only its users wait for it.
 

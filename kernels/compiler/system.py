@@ -28,7 +28,7 @@ if LINUX:
 for _name, _function in _functions.items():
     binding.add_symbol(f"fastmlp_{_name}", ctypes.cast(_function, ctypes.c_void_p).value)
 
-_FLUSH_DENORMALS = 0x8040  # the FTZ and DAZ bits of MXCSR
+FLUSH_DENORMALS = 0x8040  # the FTZ and DAZ bits of MXCSR
 MOST_CORES = 1024  # the bits of a set of cores
 
 
@@ -110,5 +110,5 @@ def flush_denormals(builder: Any) -> Any:
     slot = cgutils.alloca_once(builder, I32)
     call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), builder.bitcast(slot, I8.as_pointer()))
     mode = builder.load(slot)
-    restore_float_mode(builder, builder.or_(mode, I32(_FLUSH_DENORMALS)))
+    restore_float_mode(builder, builder.or_(mode, I32(FLUSH_DENORMALS)))
     return mode

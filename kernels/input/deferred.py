@@ -89,6 +89,17 @@ def catch_up(worker: Worker) -> None:
         _replay(worker, backlog.present[i], backlog.present[min(i + 1, backlog.count - 1)])
 
 
+@inline
+def flush(worker: Worker) -> None:
+    """Bring all the weights of this thread's inputs up to date, which ends the window."""
+    backlog = worker.input.backlog
+    top, bottom = _my_inputs(worker)
+    for column in range(top, bottom):
+        _replay(worker, column, column + 1)
+        backlog.applied[column] = 0
+    backlog.steps = 0
+
+
 @kernel
 def update_present(worker: Worker) -> None:
     """This step's update for the inputs that are in the batch and, if it ends a window, for the rest."""
@@ -103,9 +114,6 @@ def update_present(worker: Worker) -> None:
         multiply_part(columns, layer.grad, gradient, worker.bare, (column, column + 1, 0, layer.panels))
         _step(worker, layer, worker.rules.weight, column, worker.scratch)
         backlog.applied[column], backlog.columns.stop[column] = backlog.steps, 0
-    if backlog.steps == backlog.window or worker.batch.first + worker.batch.rows == worker.job.source.rows:
-        top, bottom = _my_inputs(worker)
-        for column in range(top, bottom):
-            _replay(worker, column, column + 1)
-            backlog.applied[column] = 0
-        backlog.steps = 0
+    ends_call = worker.batch.first + worker.batch.rows == worker.job.source.rows
+    if (backlog.steps == backlog.window or ends_call) and not backlog.stays_open:
+        flush(worker)

@@ -11,15 +11,18 @@ from ..layout import (
     ABSOLUTE,
     BINARY,
     CROSS_ENTROPY,
+    FUNCTION,
     HUBER,
     LINEAR,
     POISSON,
     QUANTILE,
+    SOFT,
     SQUARED,
     Layer,
     Loss,
     Worker,
 )
+from .own_losses import function_loss, soft_cross_entropy
 from .softmax import exponentiate, find_tops
 
 
@@ -73,12 +76,45 @@ def _elementwise(loss: Loss, z: Vector, y: Vector, parameter: Vector) -> tuple[V
     return z * y, y  # linear: y picks the outputs to differentiate
 
 
+@inline
+def _sum_of_outputs(worker: Worker, layer: Layer, start: int, stop: int) -> None:
+    source, loss, batch, tally = worker.job.source, worker.job.loss, worker.batch, worker.tally
+    lanes, units = lanes_of(tally.loss), layer.units
+    for row in range(start, stop):
+        given = loss.targets + sample_at(source, batch.first + row) * loss.columns
+        scale, total, hits = tally.weight[row] * batch.loss_scale, zero(given), zero(given)
+        for panel in range(layer.panels):
+            column, left = panel * lanes, units - panel * lanes
+            z, y = load(at(layer.output, row, panel)), load_first(given + column, left)
+            if is_set(loss.spread):  # the output is in standard deviations
+                spread = load(loss.spread + column)
+                y = y * spread if loss.kind == LINEAR else (y - load(loss.mean + column)) / spread
+            value, slope = _elementwise(loss, z, y, load(loss.parameter + column))
+            weight = where(iota(z) < left, splat(1.0, z), 0.0)
+            if loss.columns > units:
+                weight = load_first(given + (units + column), left)
+            counts = weight > 0.0
+            store(at(layer.grad, row, panel), where(counts, slope * scale * weight, 0.0))
+            total += where(counts, value * weight, 0.0)
+            if loss.kind == BINARY:
+                hit = where(y > 0.5, weight, 0.0)
+                hits += where(z > 0.0, hit, weight - hit)
+        tally.total[row] = 1.0
+        tally.loss[row] = first_lane(sum_lanes(total))
+        tally.hit[row] = first_lane(sum_lanes(hits)) / units
+
+
+@inline
+def is_declined(loss: Loss) -> bool:
+    """Whether Python was asked for the gradient and gave none, which ends the step."""
+    return loss.ask != 0 and loss.fault != 0
+
+
 @kernel
 def loss_rows(worker: Worker, start: int, stop: int) -> None:
     """Each row's loss and hit, and the last layer's `grad`."""
     source, loss, batch, tally = worker.job.source, worker.job.loss, worker.batch, worker.tally
     layer = worker.layers[worker.depth]
-    lanes, units = lanes_of(layer.bias), layer.units
     weights, labels = loss.weights, loss.labels
     for row in range(start, stop):
         sample = sample_at(source, batch.first + row)
@@ -90,30 +126,15 @@ def loss_rows(worker: Worker, start: int, stop: int) -> None:
             tally.label[row] = labels[sample]
             prefetch(labels + upcoming)
         else:
-            prefetch(loss.targets + upcoming * units)
+            prefetch(loss.targets + upcoming * loss.columns)
     if loss.kind == CROSS_ENTROPY:
         _cross_entropy(worker, layer, start, stop)
-        return
-    for row in range(start, stop):
-        sample, scale = sample_at(source, batch.first + row), tally.weight[row] * batch.loss_scale
-        total, hits = zero(layer.bias), zero(layer.bias)
-        for panel in range(layer.panels):
-            left = units - panel * lanes
-            z = load(at(layer.output, row, panel))
-            y = load_first(loss.targets + (sample * units + panel * lanes), left)
-            if is_set(loss.spread):  # the output is in standard deviations
-                spread = load(loss.spread + panel * lanes)
-                y = y * spread if loss.kind == LINEAR else (y - load(loss.mean + panel * lanes)) / spread
-            value, slope = _elementwise(loss, z, y, load(loss.parameter + panel * lanes))
-            real = iota(z) < left
-            store(at(layer.grad, row, panel), where(real, slope * scale, 0.0))
-            total += where(real, value, 0.0)
-            if loss.kind == BINARY:
-                hit = where(y > 0.5, splat(1.0, z), 0.0)
-                hits += where(real, where(z > 0.0, hit, 1.0 - hit), 0.0)
-        tally.total[row] = 1.0
-        tally.loss[row] = first_lane(sum_lanes(total))
-        tally.hit[row] = first_lane(sum_lanes(hits)) / units
+    elif loss.kind == SOFT:
+        soft_cross_entropy(worker, start, stop)
+    elif loss.kind == FUNCTION:
+        function_loss(worker, start, stop)
+    else:
+        _sum_of_outputs(worker, layer, start, stop)
 
 
 @kernel

@@ -32,7 +32,7 @@ def _apply_sum(worker: Worker, rule: Rule, parameters: Pointer, count: int) -> f
     shards, lanes = worker.job.shards, lanes_of(parameters)
     for i in range(count):
         total = zero(parameters)
-        for shard in range(shards.count):
+        for shard in range(max(shards.count, 1)):  # clipping collects a gradient without shards too
             gradient = parameters + (shards.destination + shard * shards.stride + i * lanes)
             total += load(gradient)
             store(gradient, zero(parameters))

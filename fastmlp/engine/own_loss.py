@@ -1,0 +1,94 @@
+"""Compiling the caller's loss function, on its own and with every index checked."""
+
+import pickle
+from collections.abc import Iterator
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numba
+from numba import types
+
+from ..spec.losses import RowLoss
+
+MOST_KEPT = 32
+
+
+class Compiled(NamedTuple):
+    call: RowLoss  # from Python
+    from_kernel: Any  # a C function; see `kernels.ops.own_losses.function_loss`
+
+
+_KEPT: dict[object, Compiled] = {}
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _surroundings(function: FunctionType) -> dict[str, Any]:
+    """The globals and enclosed values that it uses. Numba makes constants of them."""
+    code, cells = function.__code__, function.__closure__ or ()
+    used = {name: function.__globals__[name] for name in _names(code) if name in function.__globals__}
+    return used | {name: cell.cell_contents for name, cell in zip(code.co_freevars, cells, strict=True)}
+
+
+def _plain(value: Any) -> FunctionType | None:
+    """The Python function that a value is, or that Numba's decorator made it from."""
+    value = getattr(value, "py_func", value)
+    ours = isinstance(value, FunctionType) and not str(value.__module__).startswith(("numpy", "numba"))
+    return value if ours else None
+
+
+def _identity(value: Any) -> object:
+    """Equal for two functions that compile alike, such as a Dask task's copy and the next task's."""
+    if function := _plain(value):
+        return function.__code__, *map(_identity, [function.__defaults__, *_surroundings(function).values()])
+    return value if isinstance(value, ModuleType) else pickle.dumps(value)
+
+
+def _checked(value: Any) -> Any:
+    """A function with its indices checked, and those of the functions that it calls."""
+    function = _plain(value)
+    if function is None:
+        return value
+    code, used = function.__code__, {name: _checked(one) for name, one in _surroundings(function).items()}
+    cells = tuple(CellType(used[name]) for name in code.co_freevars)
+    twin = FunctionType(code, function.__globals__ | used, function.__name__, function.__defaults__, cells)
+    return numba.njit(twin, boundscheck=True, error_model="numpy")
+
+
+def _compile(function: RowLoss) -> Compiled:
+    row_loss = _checked(function)
+
+    def from_kernel(room: Any, outputs: int, columns: int) -> bool:
+        values, slopes = numba.carray(room, 2 * outputs + columns + 1), outputs + columns
+        try:
+            values[-1] = row_loss(values[:outputs], values[outputs:slopes], values[slopes:-1])
+        except Exception:
+            return False
+        return True
+
+    signature = types.int64(types.CPointer(types.float64), types.int64, types.int64)
+    return Compiled(row_loss, numba.cfunc(signature)(from_kernel))
+
+
+def compiled_loss(function: RowLoss) -> Compiled:
+    """Compiled anew whenever a value that the function uses has changed."""
+    try:
+        if _plain(function) is None:
+            raise TypeError("it is not a plain function")
+        key = _identity(function)
+        found = _KEPT.get(key) or _compile(function)
+    except Exception as error:
+        cause = "it calls itself" if isinstance(error, RecursionError) else error
+        raise TypeError(
+            f"Numba cannot compile the loss {getattr(function, '__name__', function)}. It must take three "
+            f"arrays (z, y, grad), use only numbers, NumPy and math, and return a number: {cause}"
+        ) from None
+    _KEPT[key] = found
+    for old in list(_KEPT)[:-MOST_KEPT]:
+        _KEPT.pop(old, None)
+    return found
