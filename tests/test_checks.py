@@ -215,7 +215,7 @@ def test_a_nan_late_in_a_large_array():
         ({"y": changed(y, 4, 2.5)}, "y has 2.5 at row 4; expected a whole label"),
         ({"y": changed(y, 4, np.nan)}, "y has NaN at row 4"),
         ({"y": y[:-1]}, "y has 39 rows, but X has 40"),
-        ({"y": np.eye(3)[y]}, "not one-hot"),
+        ({"y": np.eye(4)[y]}, "one label a row, or 3 probabilities"),
         ({"y": ["cat"] * 40}, "real numbers"),
         ({"sample_weight": changed(y, 8, np.inf)}, "sample_weight has infinity at row 8"),
         ({"sample_weight": changed(y, 8, -2)}, "sample_weight has -2.0 at row 8"),
