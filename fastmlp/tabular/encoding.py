@@ -1,25 +1,24 @@
-"""Measures and flags -> the network's inputs.
+"""Measures, flags and levels -> the networks' inputs.
 
-A measure gives its robustly scaled value, a flag if it can be missing, and a piecewise-linear code: one
-ramp for each bin, which rises from the bin's lower edge to its upper edge and is flat elsewhere.
+In order, the inputs are: each measure robustly scaled; a flag for each measure that can be missing; a
+piecewise-linear code of the measures, with a ramp that rises across each bin and is flat elsewhere; the
+flags; and the `Means` of the levels.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from sklearn.tree import DecisionTreeRegressor
 
-from ..data.rows import Array, State, row_slices
+from ..data.rows import Array, State
+from ..io import files
 from .columns import Parts
+from .means import Means
 
-SAMPLE_ROWS = 50_000  # that settle scales and bins
-MOST_BINS, BIN_ROOM = 16, 384  # of equal population: for a measure, and for all together
-MOST_LEAVES, LEAF_ROOM = 64, 512
-SIGNIFICANCE = 8.0  # the chi-squared that a tree's split needs
 RAMP_HEIGHT = 0.6
-HUGE, TINY = 1e300, 1e-300
+REACH = 3.0  # a scaled value is clipped smoothly to this
+FURTHEST = 1e6  # and before that sharply to this
+BLOCK_VALUES = 2**15  # that are encoded at a time, within the cache
 
 
 @dataclass
@@ -27,18 +26,21 @@ class Table:
     """The rows of all the columns, as read."""
 
     measures: Array  # (rows, measures) float64
-    flags: Any  # (rows, flags) CSR; the first is never set, so that a table of no columns has an input
-    levels: Array  # (rows, categories) int32
+    flags: Any  # (rows, flags) CSR or dense; the first is never set, so that there is always an input
+    levels: Array  # (rows, categories) positions, or -1
 
     @classmethod
     def join(cls, parts: list[Parts], rows: int) -> "Table":
+        from scipy.sparse import csr_array  # slow to import, and not needed for a few rows
+
         measures = np.column_stack([np.empty((rows, 0)), *(m for part in parts for m in part.measures)])
+        levels = np.column_stack([np.empty((rows, 0), np.int32), *(c for part in parts for c in part.levels)])
         starts = np.cumsum([1, *(part.width for part in parts)])
         shifted = [(part.rows, part.flags + start) for part, start in zip(parts, starts, strict=False)]
         places = np.concatenate([np.empty((2, 0), np.int32), *shifted], axis=1, dtype=np.int32)
-        flags = sparse.csr_array((np.ones(places.shape[1], np.uint8), places), (rows, starts[-1]))
-        levels = np.column_stack([np.empty((rows, 0), np.int32), *(c for part in parts for c in part.levels)])
-        return cls(measures, flags, levels)
+        return cls(
+            measures, csr_array((np.ones(places.shape[1], np.uint8), places), (rows, starts[-1])), levels
+        )
 
     def __len__(self) -> int:
         return len(self.measures)
@@ -46,39 +48,42 @@ class Table:
     def __getitem__(self, rows: Array | slice) -> "Table":
         return Table(self.measures[rows], self.flags[rows], self.levels[rows])
 
-
-def _center_and_scale(x: Array) -> tuple[float, float]:
-    """The median and the interquartile range or, where most values are the same, how far the others lie."""
-    least, lower, center, upper, most = np.quantile(x, [0, 0.25, 0.5, 0.75, 1])
-    if upper > lower or least == most:
-        return center, (upper - lower) or abs(most) or 1
-    return center, min((most - least) / 2, np.median(np.abs(x[x != center] - center))) or 1
-
-
-def _edges(x: Array, targets: Array, bins: int, leaves: int) -> Array:
-    """Quantiles, and the values on both sides of each place where a tree finds that the target jumps."""
-    distinct, ranks, counts = np.unique(x, return_inverse=True, return_counts=True)
-    if len(distinct) < 3 or bins < 2:
-        return distinct[:0]
-    capped = np.minimum(counts, max(len(x) // (2 * bins), 1))  # or one common value would use up the bins
-    edges = np.quantile(np.repeat(distinct, capped), np.linspace(0, 1, bins + 1), method="nearest")
-    if leaves >= 2:
-        least_gain = SIGNIFICANCE * float(targets.var(axis=0).mean()) / len(x)
-        tree = DecisionTreeRegressor(
-            max_leaf_nodes=leaves, min_samples_leaf=5, min_impurity_decrease=least_gain, random_state=0
+    def dense(self) -> "Table":
+        return (
+            self
+            if isinstance(self.flags, np.ndarray)
+            else Table(self.measures, self.flags.toarray(), self.levels)
         )
-        nodes = tree.fit(ranks[:, None], targets).tree_
-        below = nodes.threshold[nodes.feature >= 0].astype(int)
-        edges = np.r_[edges, distinct[below], distinct[below + 1]]
-    edges = np.unique(edges)
-    return edges[np.r_[True, np.diff(edges) > TINY]]  # type: ignore[no-any-return]
+
+
+class Owners(NamedTuple):
+    """The column that each measure, flag and category of a `Table` comes from."""
+
+    measures: Array
+    flags: Array
+    levels: Array
+
+    @classmethod
+    def of(cls, parts: list[Parts]) -> "Owners":
+        counts = np.array([(len(part.measures), part.width, len(part.levels)) for part in parts])
+        measures, flags, levels = (np.repeat(np.arange(len(parts)), count) for count in counts.T)
+        return cls(measures, np.r_[np.r_[measures, flags, 0][0], flags], levels)
 
 
 class Encoding:
-    def __init__(self, center: Array, scale: Array, gaps: Array, edges: Array, counts: Array) -> None:
+    def __init__(
+        self,
+        center: Array,
+        scale: Array,
+        gaps: Array,
+        edges: Array,
+        counts: Array,
+        means: Means | None = None,
+    ) -> None:
         """For each measure: its median, its spread, whether it can be missing, and its number of `edges`."""
         if not center.shape == scale.shape == gaps.shape == counts.shape or counts.sum() != len(edges):
             raise ValueError("the arrays of its encoding do not fit together")
+        self.means = means or Means.none()
         self.arrays: State = {
             "center": center,
             "scale": scale,
@@ -86,66 +91,73 @@ class Encoding:
             "edges": edges,
             "counts": counts,
         }
+        self.arrays |= files.prefixed("means", vars(self.means))
         self.center, self.scale, self.gaps = center, scale, np.flatnonzero(gaps)
-        self.edges = {i: part for i, part in enumerate(np.split(edges, counts.cumsum())) if len(part) > 1}
-        self.bins = np.maximum(counts - 1, 0)
-        self.starts = (
-            np.arange(self.bins.sum()) - np.repeat(self.bins.cumsum() - self.bins, self.bins)
-        ).astype(np.float32)
-        self.at_center = self._ramps(center[None])
+        owners = np.repeat(np.arange(len(counts)), counts)
+        lower = np.flatnonzero(owners[:-1] == owners[1:])
+        self.ramped, self.starts, self.spans = owners[lower], edges[lower], edges[lower + 1] - edges[lower]
+        with np.errstate(over="ignore"):
+            self.at_center = self._ramps(center[None])[0]
 
     @classmethod
-    def fit(cls, table: Table, targets: Array, rng: np.random.Generator) -> "Encoding":
-        sample = rng.permutation(len(table))[:SAMPLE_ROWS]
-        targets, count = targets[sample], table.measures.shape[1]
-        bins = (
-            min(MOST_BINS, BIN_ROOM // max(count, 1)) if count <= BIN_ROOM // 4 else 4 * (count <= BIN_ROOM)
-        )
-        leaves = min(MOST_LEAVES, LEAF_ROOM // max(count, 1))
-        center, scale, edges = np.zeros(count), np.ones(count), [np.empty(0)] * count
-        for i, measure in enumerate(table.measures.T):
-            x = measure[sample]
-            if (finite := np.isfinite(x)).any():
-                x = x[finite].clip(-HUGE, HUGE)
-                center[i], scale[i] = _center_and_scale(x)
-                edges[i] = _edges(x, targets[finite], bins, leaves)
-        gaps = np.asarray(np.isnan(table.measures).any(axis=0))
-        counts = np.array([len(e) for e in edges], np.int64)
-        return cls(center, scale, gaps, np.concatenate([np.empty(0), *edges]), counts)
+    def unpack(cls, arrays: State) -> "Encoding":
+        means = files.under("means", arrays)  # format 1 has none
+        own = {name: array for name, array in arrays.items() if "/" not in name}
+        return cls(**own, means=Means(**means) if means else None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(self.unpack(state["arrays"])))
 
     def width(self, table: Table) -> int:
-        return len(self.center) + len(self.gaps) + len(self.starts) + int(table.flags.shape[1])
+        return (
+            len(self.center)
+            + len(self.gaps)
+            + len(self.ramped)
+            + int(table.flags.shape[1])
+            + self.means.width
+        )
 
-    def gains(self, width: int, values: float, ramps: float) -> Array:
-        """A factor for each input: these on the scaled values and on the ramps, and 1 on the flags."""
-        counts = [len(self.center), len(self.gaps), len(self.starts)]
-        return np.repeat(np.array([values, 1, ramps, 1], np.float32), [*counts, width - sum(counts)])
+    def gains(self, width: int, values: float, ramps: float, means: float = 1.0) -> Array:
+        """A factor for each input: these on the scaled values, ramps and means, and 1 on the flags."""
+        counts = [len(self.center), len(self.gaps), len(self.ramped)]
+        counts += [width - sum(counts) - self.means.width, self.means.width]
+        return np.repeat(np.array([values, 1, ramps, 1, means], np.float32), counts)
 
-    def owners(self, measures: Array, flags: Array) -> Array:
-        """From a label for each measure and each flag, one for each input."""
-        return np.concatenate([measures, measures[self.gaps], np.repeat(measures, self.bins), flags])
+    def owners(self, owners: Owners) -> Array:
+        """(inputs, 2): the columns that each input comes from. They differ only for a pair of categories."""
+        single = np.r_[
+            owners.measures, owners.measures[self.gaps], owners.measures[self.ramped], owners.flags
+        ]
+        crossed = np.repeat(owners.levels[self.means.crosses], self.means.values.shape[1], axis=0)
+        return np.concatenate([np.c_[single, single], crossed])
 
     def _ramps(self, x: Array) -> Array:
-        places = np.zeros(x.shape, np.float32)  # 2.5 is half way through the third bin
-        for i, edges in self.edges.items():
-            places[:, i] = np.interp(x[:, i], edges, np.arange(len(edges)))
-        ramps = np.repeat(places, self.bins, axis=1)
+        ramps = x.take(self.ramped, axis=1)
         ramps -= self.starts
-        np.clip(ramps, 0, 1, out=ramps)
-        ramps *= RAMP_HEIGHT
-        return ramps
+        ramps /= self.spans
+        return ramps.clip(0.0, 1.0, out=ramps)
 
-    def apply(self, table: Table) -> Array:
-        """(rows, width) float32, zero at the medians, so that the kernels can skip most of it."""
+    def _block(self, measures: Array, *others: Array, out: Array) -> None:
+        missing = np.isnan(measures)
+        x = np.where(missing, self.center, measures)
+        z = ((x - self.center) / self.scale).clip(-FURTHEST, FURTHEST)
+        ramps = (self._ramps(x) - self.at_center) * RAMP_HEIGHT
+        np.concatenate(
+            [z * REACH / np.hypot(z, REACH), missing.take(self.gaps, axis=1), ramps, *others], 1, out=out
+        )
+
+    def apply(self, table: Table, means: Array | None = None) -> Array:
+        """(rows, width) float32, zero at the medians, so that the kernels can skip most of it.
+
+        Training rows bring `means` of their own.
+        """
         result = np.empty((len(table), self.width(table)), np.float32)
-        cuts = np.cumsum([len(self.center), len(self.gaps), len(self.starts)])
-        for rows in row_slices(len(table), 4 * result.shape[1]):
-            scaled, gaps, ramps, flags = np.split(result[rows], cuts, axis=1)
-            missing = np.isnan(table.measures[rows])
-            x = np.where(missing, self.center, table.measures[rows])
-            with np.errstate(over="ignore"):
-                z = ((x - self.center) / self.scale).clip(-1e6, 1e6)
-            scaled[:] = z / np.sqrt(1 + (z / 3) ** 2)  # a smooth clip to (-3, 3)
-            gaps[:], flags[:] = missing[:, self.gaps], sparse.csr_array(table.flags[rows]).toarray()
-            np.subtract(self._ramps(x), self.at_center, out=ramps)
+        others = [table.dense().flags]
+        if len(self.means.crosses):
+            others.append(self.means.apply(table.levels) if means is None else means)
+        size = BLOCK_VALUES // result.shape[1] + 1
+        with np.errstate(over="ignore"):
+            for start in range(0, len(result), size):
+                rows = slice(start, start + size)
+                self._block(table.measures[rows], *[other[rows] for other in others], out=result[rows])
         return result

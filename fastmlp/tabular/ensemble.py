@@ -1,198 +1,152 @@
-"""Two families of networks, each trained on five folds of the rows, and the blend of their predictions."""
+"""A trained ensemble: a mixture of families of networks and of neighbours, over one encoding."""
 
-import contextlib
-import math
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from ..data.rows import Array, State, row_slices
 from ..io import files
-from ..model import MLP
+from ..learner import Learner
+from ..model import MLP, as_model, learner_of
 from ..spec import options
-from ..training.history import progress_bar
-from . import blending, members
 from .encoding import Encoding, Table
-from .folds import FOLDS
-from .members import Fold, Recipe, Task
+from .neighbours import Neighbours, as_logits
 
-Result = TypeVar("Result")
-Trained = list[tuple[MLP, Array]]  # a network for each fold, with its logits on the held rows
 
-MOST_HELD = 10_000  # rows of a fold; the rest of a larger fifth is trained on
-TRIAL_ROWS = 1_000  # with so many held rows, the first fold alone settles the blend
-LEAST_SHARE = 0.2  # that makes a family worth training on the other folds
+def linked(link: str, z: Array) -> Array:
+    """Probabilities, rates or values from outputs along the last axis."""
+    if link == "softmax":
+        z = np.exp(z - z.max(axis=-1, keepdims=True))
+        return z / z.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
+    return np.exp(z) if link == "exp" else z
+
+
+def pack_networks(networks: list[MLP], prefix: str) -> tuple[list[dict[str, Any]], State]:
+    packed = [learner_of(network).pack(optimizer_state=False) for network in networks]
+    arrays: State = {}
+    for j, (_, state) in enumerate(packed):
+        arrays |= files.prefixed(f"{prefix}.{j}", state)
+    return [header for header, _ in packed], arrays
+
+
+def unpack_networks(headers: list[dict[str, Any]], arrays: State, prefix: str) -> list[MLP]:
+    return [
+        as_model(Learner.unpack(header, files.under(f"{prefix}.{j}", arrays)), MLP)
+        for j, header in enumerate(headers)
+    ]
 
 
 @dataclass
 class Family:
-    """Networks of one recipe. Their mean logits, times `sharpness`, are its prediction."""
+    """Networks of one recipe, or neighbours. The mean of their outputs, times `sharpness`, is its logits."""
 
     networks: list[MLP]
     sharpness: float
     share: float = 1.0
-
-    def link(self, logits: Array) -> Array:
-        return softmax(self.sharpness * logits, axis=1) if self.networks[0].loss.classifies else logits
-
-    def predict(self, X: Array, threads: int | None) -> Array:
-        for network in self.networks:
-            network.threads = threads
-        return self.link(np.mean([members.logits(network, X) for network in self.networks], axis=0))
+    neighbours: Neighbours | None = None
 
 
 @dataclass
 class Ensemble:
     encoding: Encoding
-    families: list[Family]
+    families: list[Family]  # those of networks first
+
+    @cached_property
+    def networks(self) -> list[MLP]:
+        return [network for family in self.families for network in family.networks]
+
+    @cached_property
+    def neighbours(self) -> list[Neighbours]:
+        return [family.neighbours for family in self.families if family.neighbours]
+
+    @cached_property
+    def link(self) -> str:
+        return self.networks[0].loss.link
+
+    @cached_property
+    def outputs(self) -> int:
+        return self.networks[0].layers[-1].units
+
+    @cached_property
+    def pooling(self) -> Array:
+        """(families, members): from the outputs of the networks and neighbours to each family's logits."""
+        counts = [len(family.networks) or 1 for family in self.families]
+        factors = [family.sharpness / count for family, count in zip(self.families, counts, strict=True)]
+        return np.repeat(np.diag(factors), counts, axis=1)
+
+    @cached_property
+    def shares(self) -> Array:
+        return np.array([family.share for family in self.families])
+
+    @cached_property
+    def _learners(self) -> list[tuple[Learner, int]]:
+        return [(learner_of(network), len(network.layers)) for network in self.networks]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"encoding": self.encoding, "families": self.families}
+
+    def _mix(self, X: Array) -> Array:
+        outputs = [learner.outputs(X, depth, "identity") for learner, depth in self._learners]
+        found = [neighbours.predict(X) for neighbours in self.neighbours]
+        outputs += [as_logits(estimates) if self.link == "softmax" else estimates for estimates, _ in found]
+        logits = self.pooling @ np.concatenate(outputs, dtype=float).reshape(len(outputs), -1)
+        each = linked(self.link, logits.reshape(-1, self.outputs))
+        mixed: Array = (self.shares @ each.reshape(len(logits), -1)).reshape(len(X), -1)
+        return self.neighbours[0].recall(mixed, found[0][1]) if found else mixed
 
     def predict(self, table: Table, threads: int | None) -> Array:
-        """Probabilities, or the standardised target as one column."""
-        network = self.families[0].networks[0]
-        result = np.zeros((len(table), network.layers[-1].units))
-        for rows in row_slices(len(table), max(network.inputs, result.shape[1])):
-            X = self.encoding.apply(table[rows])
-            for family in self.families:
-                result[rows] += family.share * family.predict(X, threads)
+        """Probabilities, or the targets on the scale on which they were learnt."""
+        if self._learners[-1][0].threads != threads:
+            for learner, _ in self._learners:
+                learner.threads = threads
+        if len(table) == 1:
+            return self._mix(self.encoding.apply(table))
+        result = np.empty((len(table), self.outputs))
+        for rows in row_slices(
+            len(table), max(self.networks[0].inputs // 4, self.pooling.size * self.outputs)
+        ):
+            result[rows] = self._mix(self.encoding.apply(table[rows]))
         return result
 
     def check(self, table: Table, outputs: int) -> None:
         """Refuse the parts of a file that do not belong together."""
-        shapes = {(net.inputs, net.layers[-1].units) for family in self.families for net in family.networks}
+        width, means = self.encoding.width(table), self.encoding.means
+        kinds = [(bool(family.networks), bool(family.neighbours)) for family in self.families]
         if (
-            shapes != {(self.encoding.width(table), outputs)}
+            {(network.inputs, network.layers[-1].units) for network in self.networks} != {(width, outputs)}
             or table.measures.shape[1] != len(self.encoding.center)
-            or not all(family.networks for family in self.families)
+            or kinds != sorted(kinds, reverse=True)
+            or not all(sum(kind) == 1 for kind in kinds)
+            or not np.isin(means.crosses, np.arange(table.levels.shape[1])).all()
+            or len(means.values) != len(means.keys) + 1
         ):
             raise ValueError("its columns, networks and target do not fit together")
+        for neighbours in self.neighbours:
+            neighbours.check(width, outputs)
 
     def pack(self) -> tuple[list[dict[str, Any]], State]:
         arrays, header = files.prefixed("encoding", self.encoding.arrays), []
         for i, family in enumerate(self.families):
-            packed = [network.pack(optimizer_state=False) for network in family.networks]
-            header.append(vars(family) | {"networks": [fields for fields, _ in packed]})
-            for j, (_, state) in enumerate(packed):
-                arrays |= files.prefixed(f"network{i}.{j}", state)
+            networks, states = pack_networks(family.networks, f"network{i}")
+            header.append({"networks": networks, "sharpness": family.sharpness, "share": family.share})
+            arrays |= states
+            if family.neighbours:
+                stored = {field.name: getattr(family.neighbours, field.name) for field in fields(Neighbours)}
+                arrays |= files.prefixed(f"neighbours{i}", stored)
         return header, arrays
 
     @classmethod
-    def unpack(cls, header: list[dict[str, Any]], arrays: State) -> "Ensemble":
+    def unpack(cls, header: Sequence[dict[str, Any]], arrays: State) -> "Ensemble":
         families = [
             Family(
-                [
-                    MLP.unpack(fields, files.under(f"network{i}.{j}", arrays))
-                    for j, fields in enumerate(family["networks"])
-                ],
+                unpack_networks(family["networks"], arrays, f"network{i}"),
                 options.real("sharpness", family["sharpness"]),
-                options.real("share", family["share"], 0, 1, "(]"),
+                options.real("share", family["share"], 0, 1, "[]"),
+                Neighbours(**stored) if (stored := files.under(f"neighbours{i}", arrays)) else None,
             )
             for i, family in enumerate(header)
         ]
-        return cls(Encoding(**files.under("encoding", arrays)), families)
-
-
-class _Crew:
-    """Runs jobs in threads and shows their progress. Ctrl-C, or an error in one job, stops them all."""
-
-    def __init__(self, threads: int, bar: Any) -> None:
-        self.threads, self.bar = threads, bar
-        self.stopped, self.lock = threading.Event(), threading.Lock()
-
-    def advance(self, networks: float) -> None:
-        if self.stopped.is_set():
-            raise CancelledError
-        if self.bar is not None:
-            with self.lock:
-                self.bar.update(min(networks, self.bar.total - self.bar.n))
-
-    def run(self, jobs: Sequence[Callable[[Callable[[float], None]], Result]]) -> list[Result]:
-        if self.threads == 1:
-            return [job(self.advance) for job in jobs]
-        with ThreadPoolExecutor(self.threads) as pool:
-            try:
-                return list(pool.map(lambda job: job(self.advance), jobs))
-            except BaseException:
-                self.stopped.set()
-                raise
-
-
-@contextlib.contextmanager
-def _crew(threads: int | None, progress: bool | None, networks: int) -> Iterator[_Crew]:
-    from ..engine.threads import allowed  # imports Numba
-
-    layout = "training: {percentage:3.0f}%|{bar}| {elapsed}"
-    bar = progress_bar(progress, total=networks, bar_format=layout)
-    crew = _Crew(allowed(threads, seconds=1), bar)
-    with contextlib.nullcontext() if bar is None else bar:
-        yield crew
-        crew.advance(networks)
-
-
-def split(task: Task, rng: np.random.Generator) -> list[Fold]:
-    """For each fold, the rows to train on and those to judge by."""
-    rows = rng.permutation(len(task.y))
-    fold_of = task.folds[rows]
-    if task.classes:  # every network must see a class that lies in one fold
-        lone = np.bincount(np.unique(task.y * FOLDS + task.folds) // FOLDS) == 1
-        fold_of[lone[task.y[rows]]] = -1
-    sizes = np.bincount(fold_of[fold_of >= 0], minlength=FOLDS)
-    most = min(MOST_HELD, members.BLOCK_VALUES // max(task.width, 8 * task.classes))
-    folds = []
-    for i in range(FOLDS):
-        held, kept = rows[fold_of == i][:most], rows[fold_of != i]
-        if sizes.min() < 2:  # too few to spare any
-            held = kept = rows
-        folds.append(Fold(kept, held, int(rng.integers(2**31))))
-    return folds
-
-
-def _blend(task: Task, folds: list[Fold], trained: list[Trained]) -> list[Family]:
-    held = np.concatenate([fold.held for fold in folds])
-    y, weights = task.y[held], np.ones(len(held)) if task.weights is None else task.weights[held]
-    families, predictions = [], []
-    for results in trained:
-        logits = np.concatenate([outputs for _, outputs in results])
-        sharpness = blending.sharpness(logits, y, weights) if task.classes else 1.0
-        families.append(Family([network for network, _ in results], sharpness))
-        predictions.append(families[-1].link(logits))
-    for family, share in zip(
-        families, blending.shares(predictions, y, weights, task.classes > 0), strict=True
-    ):
-        family.share = float(share)
-    return families
-
-
-def _train_families(crew: _Crew, task: Task, folds: list[Fold], recipes: list[Recipe]) -> list[Trained]:
-    results = crew.run([partial(members.train, task, fold, recipe) for recipe in recipes for fold in folds])
-    return [results[start : start + len(folds)] for start in range(0, len(results), len(folds))]
-
-
-def _train_after_trial(crew: _Crew, task: Task, folds: list[Fold], recipes: list[Recipe]) -> list[Family]:
-    """Blend on the first fold, then give each family further networks by the share that it earned."""
-    trials = dict(zip(recipes, _train_families(crew, task, folds[:1], recipes), strict=True))
-    shares = [family.share for family in _blend(task, folds[:1], list(trials.values()))]
-    kept = [recipe for recipe, share in zip(recipes, shares, strict=True) if share >= LEAST_SHARE]
-    crew.advance((FOLDS - 1) * (len(recipes) - len(kept)))
-    families = _blend(task, folds[:1], [trials[recipe] for recipe in kept])
-    for recipe, family in zip(kept, families, strict=True):
-        rest = folds[1 : min(math.ceil(family.share * (FOLDS + 1)), recipe.networks)]
-        crew.advance(FOLDS - 1 - len(rest))
-        if not recipe.keep_best:  # nothing needs the held rows now
-            rest = [replace(fold, rows=np.r_[fold.rows, fold.held]) for fold in rest]
-        family.networks += [network for network, _ in _train_families(crew, task, rest, [recipe])[0]]
-    return families
-
-
-def train(task: Task, rng: np.random.Generator, threads: int | None, progress: bool | None) -> Ensemble:
-    folds, recipes = split(task, rng), members.recipes(task)
-    with _crew(threads, progress, FOLDS * (1 + len(recipes))) as crew:
-        folds = crew.run([partial(members.scout, task, fold) for fold in folds])
-        if len(folds[0].held) >= TRIAL_ROWS:
-            return Ensemble(task.encoding, _train_after_trial(crew, task, folds, recipes))
-        return Ensemble(task.encoding, _blend(task, folds, _train_families(crew, task, folds, recipes)))
+        return cls(Encoding.unpack(files.under("encoding", arrays)), families)

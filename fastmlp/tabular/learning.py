@@ -13,12 +13,12 @@ from . import columns, inference, values
 from .columns import UNSPACED, Category, Coded, Column, Measure, Parts, Words, commonest, read_each
 from .frames import Written, listing, require_columns
 from .schema import Schema
+from .targets import MANY_CLASSES
 from .values import CellError, Clock, Dates, Form, Numbers
 
 FLAG_ROOM = 4_096  # inputs that the columns' flags share
 MOST_LEVELS = 64  # of a category get a flag each
-MANY_CLASSES = 8  # only so many have a mean target, so from here on the flags must tell the levels apart
-MOST_LEVELS_FOR_MANY = 2_048
+MOST_LEVELS_FOR_MANY = 2_048  # with more classes than have a mean target, flags must tell the levels apart
 MOST_WORDS, TEXT_ROWS = 256, 20_000  # words are chosen from so many rows
 LEAST_CODES = 18  # with fewer values, a number has a bin for nearly each anyway
 LEAST_IDS = 20

@@ -1,4 +1,4 @@
-"""The networks of the ensemble: their recipes, and training one of them on one fold."""
+"""Training one network of the ensemble on one fold."""
 
 import math
 from collections.abc import Callable
@@ -6,163 +6,141 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.rows import Array, Data
-from ..model import MLP
+from ..backend import Totals
+from ..data.rows import Array
+from ..learner import Learner
+from ..model import MLP, as_model, learner_of
+from ..spec.embeddings import Periodic
 from ..spec.layers import Dense, Uniform
-from ..spec.losses import Loss
 from ..spec.optimizers import Adam
 from ..training import passes
+from ..training.loop import Loop
 from ..training.schedules import Schedule
-from .encoding import Encoding, Table
+from . import task as tasks
+from .portfolio import SCOUT, Recipe
+from .task import Fold, Task
 
-BLOCK_VALUES = 2**24  # a table with more inputs than this is encoded a block at a time, anew in each epoch
-IMPORTANCE_ROWS = 1_000
+Advance = Callable[[float], None]  # is told each further share of a job that is done
+SENSITIVITY_ROWS = 1_000
+MOST_EMBEDDED, WAVE_UNITS = 24, 6
 SCHEDULE = Schedule("linear", warmup=0.05)
 
 
-@dataclass(frozen=True)
-class Recipe:
-    units: tuple[int, ...]
-    activation: str
-    dropout: float
-    decay: float
-    epochs: int
-    least_steps: int  # a small table gets more epochs
-    most_rows: int  # and a large one fewer: the rows that a network sees in all, but at least one epoch
-    lr: float = 1e-2
-    smoothing: float = 0.0
-    keep_best: bool = True  # the epoch with the least loss on the held rows, rather than the last
-    values: float = 1.0  # a gain on the measures' scaled values
-    ramps: float = 1.0  # and on their piecewise-linear codes
-    networks: int = 5  # at most, where a trial decides
-
-
-SCOUT = Recipe((128,), "relu", 0.1, 0.5, 6, 120, 100_000)
-SHALLOW = Recipe((256,), "relu", 0.1, 0.5, 30, 400, 300_000, values=2)
-DEEP = Recipe((96,) * 3, "silu", 0.0, 0.3, 40, 600, 290_000, 2e-2, smoothing=0.1, keep_best=False, values=3)
-WIDE = replace(DEEP, units=(192,) * 3, values=2, ramps=0.3, networks=4)
-WIDE_ROWS = 10_000  # from which WIDE takes the place of DEEP
-
-
 @dataclass
-class Task:
-    """What every member learns."""
-
-    table: Table
-    y: Array  # positions among the classes, or a standardised target
-    weights: Array | None  # of mean 1
-    classes: int  # 0 in regression
-    encoding: Encoding
-    folds: Array  # each row's
-
-    def __post_init__(self) -> None:
-        self.width = self.encoding.width(self.table)
-        self._inputs = self.encoding.apply(self.table) if len(self.y) * self.width <= BLOCK_VALUES else None
-
-    def data(self, rows: Array, gains: Array | float = 1.0) -> Data:
-        X = self.encoding.apply(self.table[rows]) if self._inputs is None else self._inputs[rows]
-        X *= gains
-        y = self.y[rows].astype(np.int32) if self.classes else self.y[rows, None].astype(np.float32)
-        return Data(X, y, None if self.weights is None else self.weights[rows].astype(np.float32))
+class Member:
+    network: MLP
+    fold: Fold
+    outputs: Array  # on the fold's held rows, before the link
 
 
-@dataclass
-class Fold:
-    rows: Array  # to train on, in random order
-    held: Array
-    seed: int
-    gains: Array | float = 1.0  # a factor on each input
-
-    def batch_size(self) -> int:
-        return int(
-            np.clip(2 ** round(math.log2(len(self.rows) / 12)), 16, 128 if len(self.rows) < 8_000 else 256)
-        )
-
-    def epochs(self, recipe: Recipe, width: int) -> int:
-        rows = len(self.rows)
-        wanted = max(recipe.epochs, recipe.least_steps // math.ceil(rows / self.batch_size()))
-        return max(min(wanted, 200, round(recipe.most_rows / max(width / 500, 1) / rows)), 1)
+def _waves(task: Task, recipe: Recipe, gains: Array) -> list[Periodic]:
+    """Periodic embeddings of the measures that matter most, at frequencies that ignore their gains."""
+    measures = gains[: len(task.encoding.center)]
+    chosen = np.argsort(-measures, kind="stable")[: MOST_EMBEDDED if recipe.frequency else 0].tolist()
+    return [
+        Periodic(i, WAVE_UNITS, scale=recipe.frequency / float(measures[i]))
+        for i in chosen
+        if measures[i] > 1e-3
+    ]
 
 
-def _network(task: Task, recipe: Recipe, seed: int) -> MLP:
+def _network(task: Task, recipe: Recipe, gains: Array, seed: int) -> MLP:
+    goal = task.goal
     first, *others = (Dense(units, recipe.activation, dropout=recipe.dropout) for units in recipe.units)
     first = replace(first, init=Uniform(min(0.05, task.width**-0.5)))
     model = MLP(
         task.width,
-        [first, *others, Dense(task.classes or 1, init="torch")],
-        Loss("cross_entropy", label_smoothing=recipe.smoothing) if task.classes else "squared_error",
+        [first, *others, Dense(goal.outputs, init="torch")],
+        replace(goal.loss, label_smoothing=recipe.smoothing) if goal.classes else goal.loss,
         Adam(recipe.lr, (0.9, 0.95), weight_decay=recipe.decay),
         seed=seed,
         threads=1,
+        embeddings=_waves(task, recipe, gains),
     )
-    if task.classes and not recipe.smoothing:  # start from the classes' shares
-        counts = np.log(np.bincount(task.y, task.weights, task.classes) + 1)
-        model.backend.write({f"{len(recipe.units)}.bias": counts - counts.mean()})
+    if goal.classes and not recipe.smoothing:  # start from the classes' shares
+        counts = np.log(np.bincount(goal.y, goal.weights, goal.classes) + 1)
+        learner_of(model).write({f"{len(recipe.units)}.bias": counts - counts.mean()})
     return model
 
 
-def logits(model: MLP, X: Array) -> Array:
-    return model.layer_output(X).astype(np.float64)
+class _Training(Loop):
+    """An epoch of the loop is one pass over one block of the rows."""
 
+    def __init__(self, task: Task, fold: Fold, recipe: Recipe, seed: int, advance: Advance) -> None:
+        self.task, self.fold, self.recipe, self.advance = task, fold, recipe, advance
+        self.gains = task.encoding.gains(task.width, recipe.values, recipe.ramps) * fold.gains**recipe.focus
+        super().__init__(learner_of(_network(task, recipe, self.gains, seed)))
+        self.blocks = np.array_split(fold.rows, math.ceil(len(fold.rows) * task.width / tasks.BLOCK_VALUES))
+        self.whole = task.data(fold.rows, fold.index, self.gains) if len(self.blocks) == 1 else None
+        self.held, self.lowest = task.data(fold.held, fold.index, self.gains), math.inf
+        rounds = recipe.passes(len(fold.rows), task.width) * len(self.blocks)
+        batches = math.ceil(len(self.blocks[0]) / recipe.batch_size(len(fold.rows)))
+        self.course = passes.Course(rounds, math.ceil(len(self.blocks[0]) / batches), True, SCHEDULE)
+        self.rng = passes.stream(seed, passes.SHUFFLE)
 
-def train(task: Task, fold: Fold, recipe: Recipe, advance: Callable[[float], None]) -> tuple[MLP, Array]:
-    """A network that takes the inputs without gains, and its logits on the held rows.
-
-    `advance` is told each further share of the work that is done.
-    """
-    model = _network(task, recipe, fold.seed + len(recipe.units))
-    backend, rng = model.backend, passes.stream(model.seed, passes.SHUFFLE)
-    blocks = np.array_split(fold.rows, math.ceil(len(fold.rows) * task.width / BLOCK_VALUES))
-    gains = task.encoding.gains(task.width, recipe.values, recipe.ramps) * fold.gains
-    held, rounds = task.data(fold.held, gains), fold.epochs(recipe, task.width) * len(blocks)
-    whole = task.data(fold.rows, gains) if len(blocks) == 1 else None
-    lowest, best = math.inf, None
-    for done in range(rounds):
-        data = whole or task.data(blocks[done % len(blocks)], gains)
+    def train(self, epoch: int) -> Totals:
+        data = self.whole or self.task.data(
+            self.blocks[epoch % len(self.blocks)], self.fold.index, self.gains
+        )
         # Unlike `fit`, a step divides by its rows and not by its weight, which would mute a heavy class.
-        even = math.ceil(len(data) / math.ceil(len(data) / fold.batch_size()))
-        steps = passes.plan_steps(len(data), even, batch_norm=False)
-        steps.rates = SCHEDULE.factors(done * steps.count, steps.count, rounds * steps.count)
-        for _ in passes.run_pass(backend, data.select(rng.permutation(len(data))), steps):
-            advance(0)
-        del data
-        if recipe.keep_best and (loss := backend.score(held).loss) < lowest:
-            lowest, best = loss, backend.snapshot()
-        advance(1 / rounds)
-    if best is not None:
-        backend.restore(best)
-    outputs = logits(model, held.X)
-    header, state = model.pack(optimizer_state=False)  # a copy, free of the buffers of training
-    state["0.weight"] *= gains[:, None]
-    return MLP.unpack(header, state), outputs
+        steps = self.course.steps(len(data), False, epoch)
+        for totals in self.learner.train_pass(data.select(self.rng.permutation(len(data))), steps):  # noqa: B007
+            self.advance(0)
+        return totals
+
+    def review(self, epoch: int, totals: Totals) -> bool:
+        if self.recipe.keep_best and (loss := self.learner.score(self.held).loss) < self.lowest:
+            self.lowest = loss
+            self.keep()
+        self.advance(1 / self.course.epochs)
+        return False
 
 
-def sensitivity(task: Task, fold: Fold, model: MLP) -> tuple[Array, Array]:
+def train(task: Task, fold: Fold, recipe: Recipe, seed: int, advance: Advance) -> Member:
+    """The network that comes back takes the inputs without gains."""
+    training = _Training(task, fold, recipe, seed, advance)
+    training.run(range(training.course.epochs))
+    outputs = as_model(training.learner, MLP).layer_output(training.held.X).astype(np.float64)
+    header, state = training.learner.pack(optimizer_state=False)  # a copy, free of the buffers of training
+    state["0.weight"][: task.width] *= training.gains[:, None]
+    for k, waves in enumerate(training.learner.spec.embeddings):
+        state[f"embedding{k}.frequency"] *= training.gains[waves.column]
+    network = as_model(Learner.unpack(header, state), MLP)
+    network.threads = 1
+    return Member(network, fold, outputs)
+
+
+def sensitivity(task: Task, member: Member) -> tuple[Array, Array]:
     """For each input, the mean square gradient of the network's output, and the input's variance."""
-    model.threads = 1
-    X = task.data(fold.rows[:IMPORTANCE_ROWS]).X
-    if task.classes > 2:
-        labels = np.random.default_rng(fold.seed).integers(task.classes, size=len(X))
-        slopes = model.input_gradients(X, labels)
+    X, goal, network = (
+        task.inputs(member.fold.rows[:SENSITIVITY_ROWS], member.fold.index),
+        task.goal,
+        member.network,
+    )
+    if goal.classes > 2:
+        slopes = [
+            network.input_gradients(
+                X, np.random.default_rng(network.seed).integers(goal.classes, size=len(X))
+            )
+        ]
+    elif goal.classes:
+        slopes = [network.input_gradients(X, output=0) - network.input_gradients(X, output=1)]
     else:
-        slopes = model.input_gradients(X, output=0)
-        if task.classes:
-            slopes -= model.input_gradients(X, output=1)
-    return np.square(slopes, dtype=float).mean(axis=0), X.var(axis=0, dtype=float)
+        slopes = [
+            network.input_gradients(X[i :: goal.outputs], output=i) for i in range(min(goal.outputs, len(X)))
+        ]
+    return np.square(np.concatenate(slopes), dtype=float).mean(axis=0), X.var(axis=0, dtype=float)
 
 
-def scout(task: Task, fold: Fold, advance: Callable[[float], None]) -> Fold:
+def scout(task: Task, fold: Fold, seed: int, advance: Advance) -> Fold:
     """The fold with a gain for each input: the root mean square gradient of a briefly trained network.
 
     Adam moves every weight at much the same pace, so a gain sets how fast an input is learnt. Those that
     do not matter are then nearly ignored, as a tree ignores them.
     """
-    squares, variances = sensitivity(task, fold, train(task, fold, SCOUT, advance)[0])
+    fold = replace(fold, gains=1 - task.token_flags.astype(np.float32))
+    squares, variances = sensitivity(task, train(task, fold, SCOUT, seed, advance))
     spread = float((squares * variances).sum())
     if not spread > 0:
         return fold
     return replace(fold, gains=np.sqrt(squares * variances.sum() / spread).astype(np.float32))
-
-
-def recipes(task: Task) -> list[Recipe]:
-    return [DEEP if len(task.y) < WIDE_ROWS else WIDE, SHALLOW]

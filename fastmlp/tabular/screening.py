@@ -4,18 +4,19 @@ A column that is related to the target on its own always stays. The doubtful res
 together, are halved again and again by their importance to a brief network, and held rows judge the cuts.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_softmax
 from scipy.stats import chi2, rankdata
 
 from ..data.rows import Array
 from . import members
 from .columns import Parts
-from .ensemble import split
-from .members import Fold, Task
+from .ensemble import linked
+from .folds import Folds
+from .portfolio import SCOUT
+from .targets import summary
+from .task import Fold, Goal, Task
 
 LEAST_DOUBTFUL = 16  # fewer do little harm
 LEAST_ROWS = 100  # to judge a cut
@@ -23,12 +24,13 @@ MOST_ROWS_EACH = 200  # with more rows for each doubtful column, the networks so
 BINS = 8
 FALSE_ALARMS = 0.2  # the columns of noise, in a whole table, that seem related to the target
 EVIDENCE = 2.0  # the standard errors by which a cut must lower the held rows' loss
-JUDGE = replace(members.SCOUT, least_steps=200, values=2, ramps=0.3)
+JUDGE = replace(SCOUT, least_steps=200, values=2, ramps=0.3)
 
 
 def _chance(part: Parts, scores: Array) -> float:
     """The p-value of chi-squared tests that standard scores have mean 0 under each flag and in each bin."""
     groupings = [(part.flags, scores[part.rows])] if part.width else []
+    groupings += [(codes + 1, scores) for codes in part.levels if codes.max() >= part.width]
     for measure in part.measures:
         shares = rankdata(measure, nan_policy="omit") / (len(measure) + 1)
         groupings.append((np.nan_to_num(shares * BINS, nan=BINS).astype(int), scores))
@@ -41,39 +43,31 @@ def _chance(part: Parts, scores: Array) -> float:
     return least * len(groupings)
 
 
-def _trial(task: Task, parts: list[Parts], fold: Fold) -> tuple[Array, Array]:
+def _trial(task: Task, fold: Fold, seed: int) -> tuple[Array, Array]:
     """Each held row's loss under a brief network, and each column's importance to it."""
-    model, logits = members.train(task, fold, JUDGE, lambda _: None)
-    y, weights = task.y[fold.held], 1 if task.weights is None else task.weights[fold.held]
-    losses = -log_softmax(logits, axis=1)[np.arange(len(y)), y] if task.classes else (logits[:, 0] - y) ** 2
-    squares, variances = members.sensitivity(task, fold, model)
-    positions = np.arange(len(parts))
-    owners = task.encoding.owners(
-        np.repeat(positions, [len(part.measures) for part in parts]),
-        np.r_[0, np.repeat(positions, [part.width for part in parts])],  # the first flag is never set
-    )
-    return weights * losses, np.bincount(owners, squares * variances, len(parts))
+    member = members.train(task, fold, JUDGE, seed, lambda _: None)
+    squares, variances = members.sensitivity(task, member)
+    losses = task.goal.losses(linked(task.goal.loss.link, member.outputs), fold.held)
+    return losses, task.by_column(squares * variances)
 
 
-def noise(
-    parts: list[Parts], targets: Array, task_of: Callable[[list[Parts]], Task], rng: np.random.Generator
-) -> list[int]:
+def noise(parts: list[Parts], goal: Goal, folds: Folds, rng: np.random.Generator) -> set[int]:
     """The positions of the columns to leave out."""
+    targets, seed = summary(goal.y, goal.classes), int(rng.integers(2**31))
     kept = every = np.flatnonzero([bool(part.measures or part.width) for part in parts])
     needed = max(LEAST_DOUBTFUL, len(targets) / MOST_ROWS_EACH)
     if len(targets) < LEAST_ROWS or len(every) < needed:
-        return []
+        return set()
     scores = rankdata(targets, axis=0)
     scores = (scores - scores.mean(axis=0)) / np.maximum(scores.std(axis=0), 1e-9)
     doubtful = np.array([_chance(parts[i], scores) > FALSE_ALARMS / len(every) for i in every])
     if doubtful.sum() < needed:
-        return []
+        return set()
     fold, trials = None, []
     while True:
-        chosen = [parts[i] for i in kept]
-        task = task_of(chosen)
-        fold = fold or split(task, rng)[0]
-        losses, importance = _trial(task, chosen, fold)
+        task = Task([parts[i] for i in kept], goal, folds, rng)
+        fold = fold or task.split(rng)[0]
+        losses, importance = _trial(task, fold, seed)
         del task
         trials.append((kept, losses))
         if doubtful.sum() <= 2:
@@ -83,4 +77,4 @@ def noise(
     kept, losses = min(trials, key=lambda trial: trial[1].mean())
     gains = trials[0][1] - losses
     convincing = gains.mean() > EVIDENCE * gains.std() / np.sqrt(len(gains))
-    return np.setdiff1d(every, kept).tolist() if convincing else []
+    return set(np.setdiff1d(every, kept).tolist()) if convincing else set()

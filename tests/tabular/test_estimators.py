@@ -1,5 +1,8 @@
 """TabularClassifier and TabularRegressor: what they learn, their options and their refusals."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,16 +14,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_limits
 
 from fastmlp import TabularClassifier, TabularRegressor
-from fastmlp.tabular import ensemble, members
+from fastmlp.tabular import members, portfolio, task
+from fastmlp.tabular.binning import learn_encoding
 from fastmlp.tabular.columns import Parts
-from fastmlp.tabular.encoding import Encoding, Table
-
-
-@pytest.fixture
-def brief(monkeypatch):
-    """Short training, for the tests that are not about accuracy."""
-    epochs = members.Fold.epochs
-    monkeypatch.setattr(members.Fold, "epochs", lambda *args: min(epochs(*args), 6))
+from fastmlp.tabular.encoding import Table
+from fastmlp.tabular.means import Means
 
 
 def blobs(rows, seed=0):
@@ -118,7 +116,7 @@ def test_the_scale_of_the_numbers_does_not_matter(unit, offset, brief):
 
 def test_an_outlier_does_not_flatten_a_column_of_mostly_zeros():
     table = Table.join([Parts([np.r_[np.zeros(95), 1, 2, 3, 4, 1e9]])], 100)
-    encoding = Encoding.fit(table, np.zeros((100, 1)), np.random.default_rng(0))
+    encoding = learn_encoding(table.measures, np.zeros((100, 1)), Means.none(), np.random.default_rng(0))
     assert encoding.apply(table)[[0, 97], 0] == pytest.approx([0, 0.95], abs=0.01)
 
 
@@ -130,14 +128,14 @@ def test_tiny_tables(rows):
     assert low < 3 < 7 < high
 
 
-def test_nothing_to_learn_from(brief):
+def test_nothing_to_learn_from(full_effort, brief):
     X = np.arange(100)[:, None] % 2
     shares = TabularClassifier().fit(X, np.arange(100) < 20).predict_proba(X[:1])
     assert shares[0] == pytest.approx([0.8, 0.2], abs=0.05)
     assert TabularRegressor().fit(blobs(30)[0], np.full(30, 7.5)).predict(np.zeros((1, 3))) == 7.5
 
 
-def test_rare_classes():
+def test_rare_classes(full_effort):
     X, y = blobs(300)
     X[:5, 2], y[:5], y[5] = 8, 2, 3
     model = TabularClassifier().fit(X, y)
@@ -171,12 +169,12 @@ def test_class_weight_may_name_a_class_that_a_fold_lacks(brief):
     assert np.array_equal(full.predict_proba(X), present.predict_proba(X))
 
 
-def test_weights_shift_the_mean(brief):
+def test_weights_shift_the_mean(full_effort, brief):
     X, y = np.arange(600)[:, None] % 2, (np.arange(600) < 300) * 10.0
     assert TabularRegressor().fit(X, y, 1 + 0.3 * y).predict(X).mean() == pytest.approx(8, abs=0.3)
 
 
-def test_rows_of_weight_zero_have_no_effect(brief):
+def test_rows_of_weight_zero_have_no_effect(full_effort, brief):
     X, _ = blobs(150)
     y, weights = X[:, 0].copy(), np.arange(150) < 100
     X[100:], y[100:] = 1e6, -1e9
@@ -184,7 +182,7 @@ def test_rows_of_weight_zero_have_no_effect(brief):
     assert TabularRegressor().fit(X, y, weights).predict(X) == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_seed_decides_the_result_and_the_threads_do_not(brief):
+def test_the_seed_decides_the_result_and_the_threads_do_not(brief, full_effort):
     X, y = blobs(200)
     model = TabularClassifier(threads=1)
     one, two, other = (
@@ -196,14 +194,13 @@ def test_the_seed_decides_the_result_and_the_threads_do_not(brief):
 
 
 def test_a_large_table_is_blended_on_a_trial_and_encoded_in_blocks(monkeypatch, capsys):
-    monkeypatch.setattr(ensemble, "TRIAL_ROWS", 50)
-    monkeypatch.setattr(members, "BLOCK_VALUES", 20_000)
+    monkeypatch.setitem(portfolio.EFFORTS, "default", replace(portfolio.EFFORTS["fast"], trial_rows=50))
+    monkeypatch.setattr(task, "BLOCK_VALUES", 20_000)
     X, _ = blobs(1500)
     y = X[:, 0] * X[:, 1] > 0
     model = TabularClassifier(progress=True).fit(X[:1000], y[:1000])
     assert model.score(X[1000:], y[1000:]) > 0.93
-    assert sum(len(family.networks) for family in model._ensemble.families) < 10
-    assert "100%" in capsys.readouterr().err
+    assert re.search(r"100%.* about 00:00 left", capsys.readouterr().err)
 
 
 def test_silent_away_from_a_terminal(capsys, brief):
@@ -227,6 +224,10 @@ def test_silent_away_from_a_terminal(capsys, brief):
         (TabularClassifier(), {"X": np.zeros((20, 20_001))}, "limit is 20,000"),
         (TabularClassifier(class_weight={2: 1}), {}, r"not among the classes \[0, 1\]"),
         (TabularClassifier(class_weight="even"), {}, "'balanced'"),
+        (TabularRegressor(effort="most"), {}, "effort must be"),
+        (TabularRegressor(loss="huber"), {}, "loss must be"),
+        (TabularRegressor(quantile=0.9), {}, "quantile does not apply"),
+        (TabularRegressor(loss="poisson"), {"y": [1, -1] * 10}, "negative in row 2"),
         (TabularRegressor(threads=0), {}, "threads"),
         (TabularRegressor(), {"y": [np.inf, 1] * 10}, "infinite"),
         (TabularRegressor(), {"y": ["low", "high"] * 10}, "not a number"),

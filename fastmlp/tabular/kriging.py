@@ -1,0 +1,178 @@
+"""Fitting `Neighbours`, and predicting each fold's rows from the other folds' with the same sums."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import lapack
+from scipy.optimize import minimize_scalar
+
+from ..data.rows import Array, row_slices
+from .crew import Crew
+from .folds import FOLDS
+from .members import Advance
+from .neighbours import Neighbours, asking, extended
+from .portfolio import Locality
+from .task import Task
+
+MOST_INPUTS, MOST_DIMENSIONS = 512, 96
+KEPT_VARIANCE = 0.999
+SAMPLE_ROWS = 10_000  # that settle the space
+MOST_BYTES = 14_000_000  # of a saved member; a larger table goes without
+CORE = 0.4  # a cell's own points, at most, as a share of its members
+NOISES = (0.01, 0.06, 0.36, 2.2)  # the ridges tried, in a space of unit variance
+LEAST_REPEATS, MOST_TRUST = 20, 0.95
+
+
+def _space(task: Task, importance: Array, ramps: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Inputs and a projection of them, under which each column's variance is its importance."""
+    X = task.inputs(rng.permutation(len(task.table))[: min(SAMPLE_ROWS, 2**24 // task.width)], FOLDS)
+    gains, columns = task.encoding.gains(task.width, 1, ramps, means=0), task.owners[:, 0]
+    variances = X.var(axis=0, dtype=float) * gains**2
+    gains = gains * np.sqrt(importance / (task.by_column(variances) + 1e-9))[columns]
+    spreads = X.std(axis=0, dtype=float) * gains
+    inputs = np.sort(
+        np.argsort(-spreads, kind="stable")[: min(MOST_INPUTS, np.count_nonzero(spreads > 1e-9))]
+    )
+    weighted = (X[:, inputs] - X[:, inputs].mean(axis=0)) * gains[inputs]
+    spectrum, axes = np.linalg.eigh(weighted.T @ weighted / len(X))
+    needed = int((spectrum.cumsum() > (1 - KEPT_VARIANCE) * spectrum.sum()).sum())
+    kept = slice(len(inputs) - min(max(needed, 16), MOST_DIMENSIONS, len(inputs)), None)
+    return inputs, gains[inputs, None] * axes[:, kept] / np.sqrt(spectrum[kept].sum())
+
+
+def _halves(points: Array, most: float) -> list[Array]:
+    """The centres of parts of at most so many points, cut again and again across their longest axis."""
+    center = points.mean(axis=0)
+    if len(points) <= most:
+        return [center]
+    offsets = points - center
+    order = np.argsort(offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, -1], kind="stable")
+    return [found for half in np.array_split(order, 2) for found in _halves(points[half], most)]
+
+
+def _nearest(points: Array, centers: Array) -> Array:
+    pieces = row_slices(len(points), len(centers))
+    return np.concatenate([(asking(points[rows]) @ extended(centers).T).argmin(axis=1) for rows in pieces])
+
+
+@dataclass
+class _Cells:
+    """Equal rows of one fold are one point, with their total weight and their mean targets."""
+
+    points: Array
+    weights: Array
+    targets: Array
+    folds: Array
+    size: int
+
+    def __post_init__(self) -> None:
+        most = self.size * (CORE if len(self.points) > self.size else 1)
+        self.centers = np.array(_halves(self.points, most))
+        for _ in range(3):
+            homes = _nearest(self.points, self.centers)
+            self.centers = pd.DataFrame(self.points).groupby(homes).mean().to_numpy()
+        self.homes = _nearest(self.points, self.centers)
+        self.depths = np.square(self.points - self.centers[self.homes]).sum(axis=1)
+
+    def members(self, cell: int) -> Array:
+        """Its own points, and those that lie nearest to its border."""
+        center = self.centers[cell]
+        excess = np.square(self.points - center).sum(axis=1) - self.depths
+        apart = np.linalg.norm(self.centers - center, axis=1)[self.homes]
+        return np.argsort(np.where(self.homes == cell, -1, excess / (apart + 1e-12)), kind="stable")[
+            : self.size
+        ]
+
+    def solve(self, cell: int, noise: float, advance: Advance) -> tuple[Array, Array, Array, Array]:
+        """The cell's members, slopes and intercept, and its own points as the other folds predict them.
+
+        The covariance of two points is a constant less their distance.
+        """
+        members, own = self.members(cell), np.flatnonzero(self.homes == cell)
+        mean = np.average(self.targets[members], axis=0, weights=self.weights[members])
+        around = extended(self.points[members]).T
+        covariance = np.sqrt(asking(self.points[members]) @ around)
+        constant = 2 * covariance.max()
+        np.subtract(constant, covariance, out=covariance)
+        covariance[np.diag_indices(len(members))] += noise / self.weights[members]
+        inverse = lapack.dpotri(lapack.dpotrf(covariance.T, overwrite_a=True)[0], overwrite_c=True)[0]
+        inverse += np.triu(inverse, 1).T
+        factors = inverse @ (self.targets[members] - mean)
+        predicted = np.empty((len(own), len(mean)))
+        for fold in np.unique(self.folds[own]):
+            out, asked = np.flatnonzero(self.folds[members] == fold), self.folds[own] == fold
+            block = inverse.T[out]
+            without = factors - block.T @ np.linalg.solve(block[:, out], factors[out])
+            predicted[asked] = mean + (constant - np.sqrt(asking(self.points[own[asked]]) @ around)) @ without
+        advance(1)
+        return members, -factors, mean + constant * factors.sum(axis=0), predicted
+
+    def best_noise(self, crew: Crew) -> float:
+        """Judged on a few cells."""
+        tried = np.unique(self.homes)[:: max(len(self.centers) // 3, 4)].tolist()
+        own = np.concatenate([np.flatnonzero(self.homes == cell) for cell in tried])
+        solved = crew.run([partial(self.solve, cell, noise) for noise in NOISES for cell in tried])
+        predicted = np.concatenate([result[-1] for result in solved]).reshape(len(NOISES), len(own), -1)
+        return NOISES[
+            int(np.argmin(np.square(predicted - self.targets[own]).sum(axis=2) @ self.weights[own]))
+        ]
+
+
+def fit(
+    task: Task, importance: Array, locality: Locality, crew: Crew, rng: np.random.Generator
+) -> tuple[Neighbours, Array, Array] | None:
+    """The member, each row's point and its estimate from other folds; None if it would be too large."""
+    goal, folds = task.goal, task.folds
+    _, firsts, point_of = np.unique(folds.patterns * FOLDS + folds.of, return_index=True, return_inverse=True)
+    inputs, projection = _space(task, importance, locality.ramps, rng)
+    each = 4 * (projection.shape[1] + goal.outputs + 1) + (4 + 8 * goal.outputs) * 2 / CORE
+    if not len(inputs) or len(firsts) * each > MOST_BYTES:
+        return None
+    pieces = [
+        task.inputs(firsts[rows], FOLDS)[:, inputs] @ projection
+        for rows in row_slices(len(firsts), task.width)
+    ]
+    points = np.concatenate(pieces).astype(np.float32)
+    weights, wanted = np.bincount(point_of, goal.weights), goal.wanted(np.arange(len(point_of)))
+    targets = np.column_stack([np.bincount(point_of, goal.weights * column) / weights for column in wanted.T])
+    cells = _Cells(points.astype(float), weights, targets, folds.of[firsts], min(locality.size, len(points)))
+    noise, count = cells.best_noise(crew), len(cells.centers)
+    works = [locality.work(len(point_of)) / count] * count
+    members, slopes, intercepts, held = zip(
+        *crew.run([partial(cells.solve, i, noise) for i in range(count)], works), strict=True
+    )
+    predicted = np.empty_like(targets)
+    predicted[np.argsort(cells.homes, kind="stable")] = np.concatenate(held)
+    solution = np.array(members, np.int32), np.array(slopes), np.array(intercepts)
+    memory = np.zeros(len(points), np.float32), targets.astype(np.float32)
+    return (
+        Neighbours(inputs, projection, points, cells.centers, *solution, *memory),
+        point_of,
+        predicted[point_of],
+    )
+
+
+def trust(task: Task, point_of: Array, rows: Array, predicted: Array) -> Array:
+    """For each point, how far its own targets should outweigh the ensemble for a row that repeats it.
+
+    Each repeated row is predicted from its equals and from the ensemble's out-of-fold prediction.
+    """
+    goal, counts = task.goal, np.bincount(point_of)
+    repeated = task.folds.rare[rows] & (counts[point_of[rows]] > 1)
+    if repeated.sum() < LEAST_REPEATS:
+        return np.zeros(len(counts), np.float32)
+    rows, predicted, wanted = rows[repeated], predicted[repeated], goal.wanted(np.arange(len(point_of)))
+    sums = np.column_stack([np.bincount(point_of, column) for column in wanted.T])
+    others = counts[point_of[rows], None] - 1
+    theirs = (sums[point_of[rows]] - wanted[rows]) / others
+
+    def share(count: Array, exponent: float) -> Array:
+        return MOST_TRUST * count / (count + np.exp(exponent))  # type: ignore[no-any-return]
+
+    def cost(exponent: float) -> float:
+        return float(goal.losses(predicted + share(others, exponent) * (theirs - predicted), rows).sum())
+
+    exponent = minimize_scalar(cost, bounds=(-3, 8), options={"xatol": 0.05}).x
+    return (share(counts, exponent) * (np.bincount(point_of, task.folds.rare) > 0)).astype(np.float32)

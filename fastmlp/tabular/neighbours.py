@@ -1,0 +1,100 @@
+"""A member that predicts from the nearest training rows, in a space that the networks have learnt.
+
+The space is cut into cells. Each cell has a ridge regression on the distances to the rows in and around
+it (kriging), so a prediction costs the same however large the table is.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..data.rows import Array
+
+SOFTNESS = 1e-4  # added to each squared distance, or the root would magnify rounding near zero
+SAME = 1e-10  # a squared distance below which a row is a stored one
+FLOOR = 0.03  # the estimate of a class's share bends about here, so as to stay positive
+BLOCK_ROWS = 64  # whose distances fit the cache
+
+
+def extended(points: Array) -> Array:
+    """`asking(a) @ extended(b).T` gives the softened squared distances from a to b."""
+    points = points.astype(np.float64)
+    return np.column_stack([-2 * points, np.square(points).sum(axis=1) + SOFTNESS, np.ones(len(points))])
+
+
+def asking(points: Array) -> Array:
+    result = np.ones((len(points), points.shape[1] + 2))
+    result[:, :-2], result[:, -1] = points, (points * points).sum(axis=1)
+    return result
+
+
+def as_logits(shares: Array) -> Array:
+    return np.log((shares + np.sqrt(shares * shares + 4 * FLOOR**2)) / 2)  # type: ignore[no-any-return]
+
+
+@dataclass
+class Neighbours:
+    inputs: Array  # the positions of those that it reads
+    projection: Array  # (inputs, dimensions)
+    points: Array  # (points, dimensions): the distinct training rows
+    centers: Array  # (cells, dimensions)
+    members: Array  # (cells, size) positions among the points
+    slopes: Array  # (cells, size, outputs) on the distance to each member
+    intercepts: Array  # (cells, outputs)
+    trust: Array  # (points,) the share of a point's own targets in the prediction for a repeat of it
+    targets: Array  # (points, outputs)
+
+    @cached_property
+    def _extended(self) -> tuple[Array, Array]:
+        return extended(self.points), extended(self.centers)
+
+    def predict(self, X: Array) -> tuple[Array, Array]:
+        """The estimates, and for each row the point that it repeats, or -1."""
+        asked = asking(X.take(self.inputs, axis=1) @ self.projection)
+        cells = (asked @ self._extended[1].T).argmin(axis=1)
+        if len(X) == 1:
+            return self._within(cells[0], asked)
+        estimates, repeats = np.empty((len(X), self.intercepts.shape[1])), np.empty(len(X), np.int64)
+        for cell in np.unique(cells):
+            rows = np.flatnonzero(cells == cell)
+            estimates[rows], repeats[rows] = self._within(cell, asked[rows])
+        return estimates, repeats
+
+    def _within(self, cell: int, asked: Array) -> tuple[Array, Array]:
+        members, slopes = self.members[cell], self.slopes[cell]
+        points = self._extended[0].take(members, axis=0).T
+        estimates, repeats = np.empty((len(asked), slopes.shape[1])), np.empty(len(asked), np.int64)
+        for start in range(0, len(asked), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            squares = asked[rows] @ points
+            repeats[rows] = np.where(
+                squares.min(axis=1) < SOFTNESS + SAME, members[squares.argmin(axis=1)], -1
+            )
+            estimates[rows] = np.sqrt(squares, out=squares) @ slopes
+        return estimates + self.intercepts[cell], repeats
+
+    def recall(self, predicted: Array, repeats: Array) -> Array:
+        """The predictions, drawn towards the training targets of the rows that are repeats."""
+        if repeats.max() < 0:
+            return predicted
+        trust = np.where(repeats < 0, 0, self.trust[repeats])[:, None]
+        return predicted + trust * (self.targets[repeats] - predicted)  # type: ignore[no-any-return]
+
+    def check(self, inputs: int, outputs: int) -> None:
+        """Refuse arrays from a file that do not belong together."""
+        (points, dimensions), (cells, size) = self.points.shape, self.members.shape
+        shapes = {
+            "projection": (len(self.inputs), dimensions),
+            "centers": (cells, dimensions),
+            "slopes": (cells, size, outputs),
+            "intercepts": (cells, outputs),
+            "trust": (points,),
+            "targets": (points, outputs),
+        }
+        if (
+            any(getattr(self, name).shape != shape for name, shape in shapes.items())
+            or not 0 <= self.inputs.min() <= self.inputs.max() < inputs
+            or not 0 <= self.members.min() <= self.members.max() < points
+        ):
+            raise ValueError("the arrays of its neighbours do not fit together")
