@@ -15,6 +15,9 @@ PANEL_BYTES = 64
 BLOCK_ROWS = 256  # of a larger batch meet all the weights before the next do, so as to stay in the cache
 # Narrow products: the smallest batch, the terms of an exact sum, and the range of an operand and its scale.
 NARROW_ROWS, TERMS, LARGEST, TINY = 32, 512, 2047, 1e-30
+# Products of 8-bit integers: the terms of a run, and bounds on a value, on the sum of two neighbouring
+# weights, and on each operand's norm over half a run. Rounding adds under 3 to the first: 181^2 < 2^15.
+RUN, BYTE, PAIR, INPUT_NORM, WEIGHT_NORM, LEAST_SIZE = 64, 127, 128, 178, 181, 1e-15
 
 # Pointers, by what they point to. Python stores an address in them.
 Reals = Annotated[Any, "real"]
@@ -53,7 +56,7 @@ IDLE, POSTED, WORKING = range(3)  # the states of a seat
 UINT8, FLOAT32, FLOAT64, CSR = range(4)  # kinds of source
 # BatchNorm: none, folded into the product, or a pass of its own on the running or the batch's statistics.
 NO_NORM, FOLDED, RUNNING, BATCH = range(4)
-DENSE, MASKED, LISTED, NARROW = range(4)  # the forms of an operand; see `matmul.products`
+DENSE, MASKED, LISTED, NARROW, INT8 = range(5)  # the forms of an operand; see `matmul.products`
 TABLE, PIECEWISE, PERIODIC = range(3)  # kinds of embedding
 
 
@@ -202,6 +205,17 @@ class Member(Record):
 
 
 @record
+class Int8(Record):
+    """What a quantised layer adds; see `matmul.int8`."""
+
+    center: Reals  # null: the layer is not quantised
+    factor: Reals
+    scale: Reals
+    words: Matrix  # a thread's room for the rounded input, like the next
+    row_scales: Reals
+
+
+@record
 class Layer(Record):
     """A layer's parameters, and its values for one batch. Layer 0 stands for the input."""
 
@@ -218,6 +232,7 @@ class Layer(Record):
     skip: int  # the output gains that of the layer so many below; 0: of none
     last_skip: int  # the number of the highest layer that adds this one's output
     weight: Matrix  # inputs x units
+    int8: Int8
     bias: Reals  # null under BatchNorm
     gamma: Reals  # null without a norm
     beta: Reals

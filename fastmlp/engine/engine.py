@@ -1,6 +1,7 @@
 """The backend's operations as jobs for the kernels."""
 
 import math
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +28,7 @@ from ..spec.losses import RowLoss
 from ..spec.network import Spec
 from . import buffers, scanning, sources, strategy, threads
 from .buffers import address, ceil_div
+from .int8 import Int8Parameters
 from .objective import describe_loss, describe_optimizer
 from .own_loss import compiled_loss
 from .parameters import Parameters
@@ -43,7 +45,8 @@ class Engine(Backend):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._version = np.zeros(1, np.int64)  # counts changes to the weights; see `layout.Background`
-        self._use(Parameters(spec))
+        self._lent: weakref.ref[Array] | None = None  # to the state, since `live_state`
+        self._use(Int8Parameters(spec) if spec.int8_layers else Parameters(spec))
 
     def _use(self, parameters: Parameters) -> None:
         self._parameters, self._plans = parameters, dict[int, Plan]()
@@ -54,21 +57,36 @@ class Engine(Backend):
         if self._version[0] >= 0:
             self._version[0] += 1
 
-    def _arrange_by_row(self, layers: set[int]) -> None:
+    def _arrange(self, by_row: frozenset[int]) -> None:
         self.settle()
         old = self._parameters
-        if not layers <= old.by_row:
-            new = Parameters(self.spec, old.by_row | layers)
+        if by_row != old.by_row:
+            new = Parameters(self.spec, by_row)
             for slot in range(1 + self.spec.optimizer.moments):
                 for name in self.spec.shapes:
                     new.view(new.slots[slot], name)[...] = old.view(old.slots[slot], name)
             self._use(new)
 
+    def reclaim(self) -> bool:
+        """Go back to the faster layout, unless a view from `live_state` is still alive."""
+        if self._lent is not None:
+            if self._lent() is not None:
+                return False
+            self._arrange(self._own_by_row)
+            self._use(self._parameters)
+            self._lent, self._version[0] = None, 0
+        return True
+
     def live_state(self) -> State:
         """Like `read`, but views: writing to them changes the model, and training changes them."""
-        self._arrange_by_row(set(range(len(self.spec.layers))))
-        self._version[0] = -1
-        views = {name: self._parameters.view(self._parameters.slots[0], name) for name in self.spec.shapes}
+        if self._lent is None:
+            self._own_by_row = self._parameters.by_row
+        self._arrange(frozenset(range(len(self.spec.layers))))
+        flat = self._lent() if self._lent else None
+        if flat is None:  # NumPy makes this the base of every view, since its own base is no array
+            flat = np.frombuffer(self._parameters.slots[0].data, self.spec.dtype)
+        self._lent, self._version[0] = weakref.ref(flat), -1
+        views = {name: self._parameters.view(flat, name) for name in self.spec.shapes}
         return {
             name: view.reshape(len(view), -1)[:, : self.spec.shapes[name][1]] if view.ndim > 2 else view
             for name, view in views.items()
@@ -150,7 +168,7 @@ class Engine(Backend):
         self.settle()
         spec, training = self.spec, mode == layout.TRAIN
         if training and strategy.trains_by_row(self._parameters, data, steps):
-            self._arrange_by_row({0})
+            self._arrange(self._parameters.by_row | {0})
         narrow = narrow_layers(spec, data, steps.batch_size) if training and NARROW_PAYS else frozenset()
         background = None if 0 in narrow else strategy.find_background(self._parameters, data, steps, mode)
         chosen = strategy.choose(

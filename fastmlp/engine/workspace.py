@@ -184,6 +184,9 @@ class Workspace(Arena):
                 layer.nonzeros = self._lists(self.needs.rows, 0)
             elif self.needs.lists:
                 layer.nonzeros = self._lists(1, width + self.lanes)
+            if layer.int8.center:
+                layer.int8.words = self._matrix(ceil_div(layer.inputs, layout.RUN))
+                layer.int8.row_scales = self.new(self.lines)
             if layer.norm == layout.FOLDED:
                 layer.epilogue.scale, layer.epilogue.shift = self.new(width), self.new(width)
         return ctypes.addressof(layers)

@@ -110,9 +110,15 @@ class Spec:
         return bool(self.standardize or self.embeddings)
 
     @cached_property
+    def int8_layers(self) -> frozenset[int]:
+        """The layers that multiply 8-bit integers. Only a quantised model's spec has any."""
+        return frozenset()
+
+    @cached_property
     def whole_input(self) -> bool:
-        """Whether the input is used for more than the first layer's product, so that all of it is needed."""
-        return self.encodes or any(layer.skip == i + 1 for i, layer in enumerate(self.layers))
+        """Whether the input is used for more than a product of reals, so that all of it is needed."""
+        skipped = any(layer.skip == i + 1 for i, layer in enumerate(self.layers))
+        return self.encodes or skipped or 0 in self.int8_layers
 
     @cached_property
     def dense_input(self) -> bool:

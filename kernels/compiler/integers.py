@@ -1,6 +1,7 @@
 """Primitives for 16-bit integers, held two to a 32-bit word in memory that is typed as float32."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 from numba.core import types
@@ -16,9 +17,17 @@ ROUNDER = 1.5 * 2.0**23  # adding it leaves a small number, rounded, in the low 
 binding.initialize_native_asmparser()
 
 
+class Dot(NamedTuple):
+    """How a tile multiplies lines of words; see `matmul.tile`."""
+
+    add: Callable[[Any, Any, Any, Any], Any]  # emits sums + a . b, word by word, from (builder, sums, a, b)
+    offsets: bool = False  # sums start from the rows of b past `a.depth`, one for each time that they start
+    widen: Callable[[Any, Any], Any] | None = None  # sums last one panel of a; this makes them 32-bit numbers
+
+
 def _dot_registers(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     if VNNI:  # LLVM would split this into a product and a sum, to shorten a chain that is not the limit
-        instruction = f"{'' if TILES.register_bytes == 64 else '$(vex$) '}vpdpwssd $3, $2, $0"
+        instruction = ("" if TILES.register_bytes == 64 else "{vex} ") + "vpdpwssd $3, $2, $0"
         kinds = "=v,0,v,v" if TILES.register_bytes == 64 else "=x,0,x,x"
         return builder.asm(
             ir.FunctionType(sums.type, [sums.type] * 3), instruction, kinds, [sums, a, b], False
@@ -27,7 +36,7 @@ def _dot_registers(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, *pairs))
 
 
-def dot_pairs(builder: Any, sums: Any, a: Any, b: Any) -> Any:
+def _dot_pairs(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     """sums + a.low * b.low + a.high * b.high, for each word of a line."""
     if TILES.register_bytes == 64:
         return _dot_registers(builder, sums, a, b)
@@ -36,6 +45,9 @@ def dot_pairs(builder: Any, sums: Any, a: Any, b: Any) -> Any:
         for half in (range(8), range(8, 16))
     )
     return shuffle(builder, low, high, range(16))
+
+
+DOT_PAIRS = Dot(_dot_pairs)
 
 
 def _rounded(builder: Any, x: Any, factor: Any) -> Any:

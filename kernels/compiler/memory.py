@@ -12,7 +12,7 @@ from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_seta
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
 
-from ..layout import PANEL_BYTES, Affine, Axpy, Matrix, Operand, Packed
+from ..layout import PANEL_BYTES, Affine, Axpy, Int8, Matrix, Operand, Packed
 from .jit import Function, declare, inline, primitive
 from .vector import I8, I32, I64, Pointer, VectorType, bits, broadcast, call, cast, constant, line_of, suffix
 
@@ -117,7 +117,7 @@ def _constructor(record: Any) -> None:
     lower_builtin(record, types.VarArg(types.Any))(lower)
 
 
-for _record in Matrix, Operand, Packed, Affine, Axpy:
+for _record in Matrix, Operand, Packed, Int8, Affine, Axpy:
     _constructor(_record)
 
 

@@ -46,3 +46,12 @@ if NAME == "avx512" and TARGET[1] == "znver4":  # takes two cycles over a 512-bi
 # Products of 16-bit integers beat float32 with VNNI, or on 256 bits where the addition has a pipe to spare.
 VNNI = ("avx512vnni" if NAME == "avx512" else "avxvnni") in FEATURES
 NARROW_PAYS = VNNI or (NAME == "avx2" and "avx2" in FEATURES and TARGET[1] not in ("znver1", "znver2"))
+
+
+def _int8_form() -> str:
+    if NAME in ("avx512", "avx2") and "avx2" in FEATURES:
+        return "vnni" if VNNI else "avx2"
+    return "dotprod" if "dotprod" in FEATURES or TARGET[1].startswith("apple-m") else "portable"
+
+
+INT8_FORM = _int8_form()  # the instructions that multiply 8-bit integers; see `int8`

@@ -4,7 +4,7 @@ Each run of TERMS terms has a scale for each row of the left operand and each co
 sum is at most 512 * 2047^2 < 2^31, so it is exact, and does not depend on who computes it.
 """
 
-from ..compiler.integers import dot_pairs, grow, largest_lane, store_across, store_down
+from ..compiler.integers import DOT_PAIRS, grow, largest_lane, store_across, store_down
 from ..compiler.jit import inline, kernel, plugin
 from ..compiler.memory import at, load, store, zero
 from ..compiler.vector import Pointer, first_lane, iota, splat, where
@@ -16,8 +16,8 @@ LANES = 16
 # In lines, the height of a panel of words: paired across a block's rows, or paired down a run of terms.
 ACROSS_LINES, DOWN_LINES = MOST_ROWS + 1, TERMS // 2 + 1
 
-_rows = tile.generate(tile.ROWS, tile.AFFINE, dot_pairs)
-_columns = tile.generate(tile.COLUMNS, tile.AXPY, dot_pairs)
+_rows = tile.generate(tile.ROWS, tile.AFFINE, DOT_PAIRS)
+_columns = tile.generate(tile.COLUMNS, tile.AXPY, DOT_PAIRS)
 
 
 @plugin

@@ -31,6 +31,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.imputils import lower_builtin
 
+from ..compiler.integers import Dot
 from ..compiler.jit import declare
 from ..compiler.memory import field_pointer, load, prefetch, store
 from ..compiler.target import TILES
@@ -41,8 +42,6 @@ ROWS, COLUMNS, ROW_MASK, COLUMN_MASK, LIST = "rows", "columns", "row_mask", "col
 AFFINE, AXPY, SCATTER = "affine", "axpy", "scatter"
 SPAN = 64  # the bits of a mask. So many rows of a strip of b stay in L1
 PANELS_AHEAD, ROWS_AHEAD, ENTRIES_AHEAD = 2, 8, 6  # how early to prefetch
-
-Dot = Callable[[Any, Any, Any, Any], Any]  # emits sums + a . b, word by word, from (builder, sums, a, b)
 
 
 class _Tile:
@@ -124,7 +123,7 @@ class _Tile:
                     store(builder, pointers[j], fma(builder, value, total, line))
                 elif self.dot:
                     words = (builder.bitcast(operand, self.term) for operand in (value, line))
-                    builder.store(self.dot(builder, total, *words), self.sums[i, j])
+                    builder.store(self.dot.add(builder, total, *words), self.sums[i, j])
                 else:
                     builder.store(fma(builder, value, line, total), self.sums[i, j])
 
@@ -135,19 +134,57 @@ class _Tile:
             scaled = self.epilogue == SCATTER
             self.builder.store(self.builder.fmul(line, self.scalar("alpha")) if scaled else line, total)
 
-    def walk_rows(self, row: Any) -> None:
-        builder, lanes, depth = self.builder, I64(self.lanes), self.last
-        b, b_stride = self.panels("b"), self.field("b.row_stride")
-        with cgutils.for_range_slice(builder, self.first, depth, lanes) as (done, _):
-            block, lines = self.a_at(row, done), [self.move(line, done, b_stride) for line in b]
-            upcoming = self.move(block, PANELS_AHEAD, self.field("a.matrix.panel_stride"))
-            for i in range(self.height):  # a jump that no hardware prefetcher foresees
-                prefetch(builder, self.move(upcoming, i, lanes))
-            with cgutils.for_range(builder, self.least(builder.sub(depth, done), lanes)) as d:
-                column = self.move(block, d.index)
-                self.accumulate(
-                    [self.move(column, i, lanes) for i in range(self.height)], lines, d.index, b_stride
+    def start_from_offsets(self, b: list[Any], number: Any) -> None:
+        builder, row = self.builder, self.builder.add(self.field("a.depth"), number)
+        for (_, j), total in self.sums.items():
+            if self.dot and self.dot.offsets:
+                builder.store(
+                    builder.bitcast(load(builder, self.move(b[j], row, self.lanes)), self.term), total
                 )
+            else:
+                builder.store(constant(self.term, 0), total)
+
+    def walk_panel(self, row: Any, b: list[Any], first: Any, terms: Any) -> None:
+        """So many terms, from the start of a panel of a."""
+        lanes, b_stride = I64(self.lanes), self.lanes if self.dot else self.field("b.row_stride")
+        block, lines = self.a_at(row, first), [self.move(line, first, b_stride) for line in b]
+        with cgutils.for_range(self.builder, terms) as d:
+            column = self.move(block, d.index)
+            self.accumulate(
+                [self.move(column, i, lanes) for i in range(self.height)], lines, d.index, b_stride
+            )
+
+    def walk_widening(self, row: Any, b: list[Any], widen: Callable[[Any, Any], Any]) -> None:
+        """Whole panels have a loop of their own, whose constant length leaves little between them."""
+        builder, lanes = self.builder, I64(self.lanes)
+        totals = {key: cgutils.alloca_once(builder, self.term, zfill=True) for key in self.sums}
+
+        def add_panel(number: Any, terms: Any) -> None:
+            self.start_from_offsets(b, number)
+            self.walk_panel(row, b, builder.mul(number, lanes), terms)
+            for key, total in totals.items():
+                wide = widen(builder, builder.load(self.sums[key]))
+                builder.store(builder.add(builder.load(total), wide), total)
+
+        whole, rest = builder.udiv(self.last, lanes), builder.urem(self.last, lanes)
+        with cgutils.for_range(builder, whole) as panel:
+            add_panel(panel.index, lanes)
+        with builder.if_then(builder.icmp_signed(">", rest, I64(0))):
+            add_panel(whole, rest)
+        for key, total in totals.items():
+            builder.store(builder.load(total), self.sums[key])
+
+    def walk_rows(self, row: Any) -> None:
+        builder, lanes, b = self.builder, I64(self.lanes), self.panels("b")
+        if self.dot and self.dot.widen:
+            self.walk_widening(row, b, self.dot.widen)
+        else:
+            self.start_from_offsets(b, I64(0))
+            with cgutils.for_range_slice(builder, self.first, self.last, lanes) as (done, _):
+                upcoming = self.move(self.a_at(row, done), PANELS_AHEAD, self.field("a.matrix.panel_stride"))
+                for i in range(self.height):  # a jump that no hardware prefetcher foresees
+                    prefetch(builder, self.move(upcoming, i, lanes))
+                self.walk_panel(row, b, done, self.least(builder.sub(self.last, done), lanes))
         self.write(row)
 
     def walk_columns(self, row: Any) -> None:

@@ -4,8 +4,22 @@ from ..compiler.jit import inline, kernel
 from ..compiler.memory import at, is_set, lanes_of, load, store, zero
 from ..compiler.shuffles import append_nonzero, transpose
 from ..compiler.vector import fma, iota, lowest_bit, sum_lanes, true_lanes, where
-from ..layout import DENSE, FOLDED, LISTED, NARROW, NARROW_ROWS, NO_NORM, RELU, Layer, Matrix, Operand, Worker
+from ..layout import (
+    DENSE,
+    FOLDED,
+    INT8,
+    LISTED,
+    NARROW,
+    NARROW_ROWS,
+    NO_NORM,
+    RELU,
+    Layer,
+    Matrix,
+    Operand,
+    Worker,
+)
 from ..matmul.cutting import Part, block_end, strip_end
+from ..matmul.int8 import multiply_int8
 from ..matmul.narrow import narrow_rows
 from ..matmul.products import choose_form, multiply
 from ..parallel.parts import output_part, share
@@ -72,6 +86,8 @@ def _list_row(layer: Layer) -> None:
 def prepare_input(worker: Worker, below: Layer, part: Part) -> int:
     """The form in which the output of `below` is best multiplied, for a part of the next layer's."""
     start, stop, first, last = part
+    if is_set(worker.layers[below.number + 1].int8.center):
+        return INT8
     if is_listed(worker, below):
         _list_row(below)
         return LISTED
@@ -136,6 +152,10 @@ def forward_part(worker: Worker, x: Operand, layer: Layer, part: Part) -> None:
     start, end, first, last = part
     fused = _can_finish(worker, layer, part)
     prepare_epilogue(layer, first, last)
+    if x.form == INT8:
+        multiply_int8(layer, x.matrix, part)
+        finish_forward(worker, layer, part)
+        return
     while start < end:
         stop, panel = _begin_block(worker, x, start, end), first
         while panel < last:
