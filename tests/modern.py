@@ -1,5 +1,7 @@
 """Networks with LayerNorm, GELU, skips, embeddings and learned scaling, for the tests that share them."""
 
+import dataclasses
+
 import numpy as np
 
 from fastmlp import MLP, Categorical, Dense, Periodic, PiecewiseLinear, reference
@@ -80,20 +82,23 @@ def random_run(seed, cls, dtype, *, smooth=False, threads=1, place=lambda array:
     features = X.shape[1] + sum(one.units - isinstance(one, Categorical) for one in embeddings)
     layers = _random_layers(rng, features, smooth, batch_norm=batch_size > 15 and features > 3)
     loss, optimizer = pick(rng, support.SMOOTH_LOSSES[:-1]), pick(rng, support.OPTIMIZERS[2:])
+    optimizer = dataclasses.replace(optimizer, clip_norm=0.5 if seed % 4 == 0 else None)
     settings = {"embeddings": embeddings, "standardize": rng.random() < 0.4}
     model = unsettle(cls(X.shape[1], layers, loss, optimizer, dtype, seed, threads, **settings))
     X, y = place(X), place(support.targets(rng, rows, model))
     history = model.fit(X, y, 1 + (batch_size > 8), batch_size, validation=(X, y))
     model.partial_fit(X[-1:], y[-1:])
+    stepped = model.step(X[:17], lambda outputs: np.sin(outputs) / outputs.size)
     return {
         **model.state_dict(),
+        "outputs of a step": stepped,
         **{name: np.array(history[name]) for name in ("loss", "val_loss")},
         **{f"gradient of {name}": array for name, array in model.gradients(X, y).items()},
         "output": model.layer_output(X),
         "one row": model.layer_output(X[-1:]),
         "hidden": model.layer_output(X, 0),
         "input gradient": model.input_gradients(X, y),
-        "input gradient of an output": model.input_gradients(X, output=1),
+        "jacobian": model.jacobian(X[:3]),
     }
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.rows import Array, Data, row_slices
-from ..reference import loss_and_slope
+from ..reference.functions import loss_and_slope
 from ..spec.losses import Loss
 from .binning import learn_encoding
 from .columns import Parts

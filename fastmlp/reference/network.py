@@ -1,176 +1,22 @@
-"""The same model in plain NumPy: the oracle for the kernels, and backpropagation in one page."""
+"""Backpropagation and the optimizers, as a backend."""
 
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 
-from .backend import Backend, Gradient, Totals, blend_into, loss_failure
-from .data.rows import Array, Data, Rows, State, Steps, is_csr, row_slices, split_targets
-from .kernels.layout import BLOCK_ROWS, LARGEST, TERMS, TINY
-from .model import Model
-from .precision import narrow_layers
-from .spec.distortion import KNOTS, Distortion, knot_weights
-from .spec.embeddings import Categorical, Embedding, Periodic
-from .spec.layers import EPS, Dense
-from .spec.losses import Loss, RowLoss
-from .spec.network import Spec, part_of
-from .spec.optimizers import Adam
+from ..backend import Backend, Gradient, Totals, blend_into
+from ..data.rows import Array, Data, Rows, State, Steps, row_slices, split_targets
+from ..kernels.layout import BLOCK_ROWS
+from ..precision import narrow_layers
+from ..spec.distortion import KNOTS, Distortion, knot_weights
+from ..spec.layers import EPS
+from ..spec.network import Spec
+from ..spec.optimizers import Adam
+from .functions import LINKS, activate, loss_and_slope, narrow_product, own_loss_and_slope, uniform
+from .inputs import encode
 
 MOMENTUM = 0.1
-Backward: TypeAlias = Callable[[Array], tuple[State, Array]]
-
-
-def sigmoid(x: Array) -> Array:
-    tail = np.exp(-np.abs(x))
-    return np.where(x < 0, tail, 1) / (1 + tail)  # type: ignore[no-any-return]
-
-
-def log_softmax(z: Array) -> Array:
-    z = z - z.max(axis=1, keepdims=True)
-    return z - np.log(np.exp(z).sum(axis=1, keepdims=True))  # type: ignore[no-any-return]
-
-
-def activate(layer: Dense, x: Array) -> tuple[Array, Any]:
-    """The activation's value and slope."""
-    name = layer.activation
-    if name == "relu":
-        return np.maximum(x, 0), x > 0
-    if name == "leaky_relu":
-        slope = np.where(x > 0, 1, layer.negative_slope).astype(x.dtype)
-        return x * slope, slope
-    if name == "tanh":
-        y = np.tanh(x)
-        return y, 1 - y * y
-    if name in ("sigmoid", "silu"):
-        s = sigmoid(x)
-        return (s, s * (1 - s)) if name == "sigmoid" else (x * s, s + x * s * (1 - s))
-    if name == "gelu":
-        from scipy.special import ndtr
-
-        below = ndtr(x)
-        return x * below, below + x * np.exp(-x * x / 2) / (2 * np.pi) ** 0.5
-    return x, 1
-
-
-def embed(embedding: Embedding, state: State, x: Array) -> tuple[Array, Backward]:
-    """A column's embedding, and a function from its gradient to those of its parameters and of x."""
-    weight, x = state["weight"], x[:, None]
-    if isinstance(embedding, Periodic):
-        angle = 2 * np.pi * (x * state["frequency"] + state["phase"])
-
-        def backward(grad: Array) -> tuple[State, Array]:
-            turns = grad @ weight * np.cos(angle) * (2 * np.pi)
-            own = {"weight": grad.T @ np.sin(angle), "frequency": x[:, 0] @ turns, "phase": turns.sum(axis=0)}
-            return own, turns @ state["frequency"]
-
-        return np.sin(angle) @ weight.T, backward
-    if isinstance(embedding, Categorical):
-        code = (x == np.arange(embedding.levels)).astype(x.dtype)
-        slope = np.zeros_like(code)
-    else:
-        edges = np.array(embedding.edges, x.dtype)
-        code = np.clip((x - edges[:-1]) / np.diff(edges), 0, 1)
-        slope = ((edges[:-1] <= x) & (x < edges[1:])) / np.diff(edges)
-    return code @ weight, lambda grad: ({"weight": code.T @ grad}, (grad * (slope @ weight)).sum(axis=1))
-
-
-def encode(spec: Spec, state: State, X: Rows) -> tuple[Array, Backward]:
-    """What the first layer sees, and a function from its gradient to those of the embeddings and of X."""
-    raw = (X.toarray() if spec.dense_input and is_csr(X) else X).astype(spec.dtype, copy=False)
-    if not spec.encodes:
-        x = raw if spec.rescale == (1, 0) else raw * spec.rescale[0] + spec.rescale[1]
-        return x, lambda grad: ({}, grad)
-    mean, spread = state.get("input.mean", 0), state.get("input.spread", np.ones(spec.inputs, spec.dtype))
-    scaled = (raw - mean) / spread
-    parts = [  # codes and edges are in the column's own units
-        embed(one, part_of(state, f"embedding{k}"), (scaled if type(one) is Periodic else raw)[:, one.column])
-        for k, one in enumerate(spec.embeddings)
-    ]
-    features = [scaled[:, spec.plain_columns], *(values for values, _ in parts)]
-
-    def backward(grad: Array) -> tuple[State, Array]:
-        plain, *embedded = np.split(grad, np.cumsum([part.shape[1] for part in features[:-1]], dtype=int), 1)
-        grads, grad_raw = State(), np.zeros_like(raw)
-        grad_raw[:, spec.plain_columns] = plain / spread[spec.plain_columns]
-        for k, one in enumerate(spec.embeddings):
-            own, grad_x = parts[k][1](embedded[k])
-            grads |= {f"embedding{k}.{name}": array for name, array in own.items()}
-            grad_raw[:, one.column] += grad_x / spread[one.column] if type(one) is Periodic else grad_x
-        return grads, grad_raw
-
-    return np.hstack(features), backward
-
-
-def loss_and_slope(
-    loss: Loss, z: Array, y: Array, cap: float, shares: Array | int = 1
-) -> tuple[Array, Array, Array]:
-    """Each row's loss and accuracy, and the loss's gradient in the outputs z, which count by `shares`."""
-    smoothing, hits = loss.label_smoothing, np.zeros(len(z))
-    if loss.name == "cross_entropy":
-        y = y if y.ndim == 2 else (y[:, None] == np.arange(z.shape[1])).astype(z.dtype)
-        log_p, target = log_softmax(z), y * (1 - smoothing) + smoothing / z.shape[1]
-        slope = np.exp(log_p) * target.sum(axis=1, keepdims=True) - target
-        return np.minimum(-(target * log_p).sum(axis=1), cap), z.argmax(axis=1) == y.argmax(axis=1), slope
-    error, parameter = z - y, np.asarray(loss.parameter, z.dtype)
-    if loss.name == "binary_cross_entropy":
-        hits, target = (((z > 0) == (y > 0.5)) * shares).mean(axis=1), y * (1 - smoothing) + smoothing / 2
-        value, slope = np.minimum(np.logaddexp(0, z) - z * target, cap), sigmoid(z) - target
-    elif loss.name == "squared_error":
-        value, slope = error**2 / 2, error
-    elif loss.name == "poisson":
-        value, slope = np.exp(z) - y + y * (np.log(np.maximum(y, 1e-30)) - z), np.exp(z) - y
-    elif loss.name == "huber":
-        slope = np.clip(error, -parameter, parameter)
-        value = slope * (error - slope / 2)
-    else:
-        slope = np.sign(error) if loss.name == "absolute_error" else (error > 0) - parameter * (error != 0)
-        value = slope * error
-    return (value * shares).sum(axis=1), hits, slope * shares
-
-
-def own_loss_and_slope(function: RowLoss, z: Array, y: Array) -> tuple[Array, Array, Array]:
-    """The same for the caller's function, which works in float64."""
-    losses, slope = np.zeros(len(z)), np.zeros(z.shape)
-    for row in range(len(z)):
-        try:
-            losses[row] = function(z[row].astype(float), y[row].astype(float), slope[row])
-        except Exception as error:
-            raise loss_failure(y[row], repr(error)) from error
-    return losses, np.zeros(len(z)), slope.astype(z.dtype)
-
-
-def uniform(seed: int, stream: int, count: int) -> Array:
-    """The kernels' counter-based random numbers in [0, 1)."""
-    key = (seed + stream * 0x9E3779B1) % 2**32
-    for _ in range(2):
-        key = (key ^ key >> 16) * 0x45D9F3B % 2**32
-    x = np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B1) + np.uint32(key ^ key >> 16)
-    x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
-    x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
-    return (x >> 8).astype(np.float32) / np.float32(2**24)  # type: ignore[no-any-return]
-
-
-LINKS: dict[str, Any] = {
-    "identity": lambda z: z,
-    "softmax": lambda z: np.exp(log_softmax(z)),
-    "logistic": sigmoid,
-    "exp": np.exp,
-    "argmax": lambda z: z.argmax(axis=1)[:, None],
-}
-
-
-def narrow_product(a: Array, b: Array, run: int = TERMS, least: int = 1) -> Array:
-    """a @ b on operands rounded to 12 bits, scaled by row of a and column of b in each `run` of terms.
-
-    A last run of fewer than `least` terms joins the one before it.
-    """
-    total, cuts = np.zeros((len(a), b.shape[1]), a.dtype), range(run, len(b) - least + 1, run)
-    for left, right in zip(np.split(a, cuts, axis=1), np.split(b, cuts), strict=True):
-        rows = np.maximum(np.abs(left).max(axis=1, keepdims=True), TINY).astype(float) / LARGEST
-        columns = np.maximum(np.abs(right).max(axis=0), TINY).astype(float) / LARGEST
-        total += np.rint(left / rows) @ np.rint(right / columns) * rows * columns
-    return total
 
 
 class Reference(Backend):
@@ -443,11 +289,3 @@ class Reference(Backend):
             {name: np.zeros_like(self.state[name]) for name in self.spec.parameter_names} for _ in range(2)
         ]
         self.steps_taken = 0
-
-
-class MLP(Model):
-    """`fastmlp.MLP` on NumPy alone."""
-
-    @staticmethod
-    def _make_backend(spec: Spec) -> Backend:
-        return Reference(spec)
