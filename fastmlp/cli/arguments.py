@@ -11,10 +11,13 @@ from ..learner import MAX_THREADS
 from ..spec.network import MAX_LAYERS
 from .recipes import RECIPES
 
-IMAGE_FLAGS = ("data", "labels", "recipe", "layers", "width", "activation", "epochs", "batch_size", "lr")
+IMAGE_FLAGS = (
+    *("data", "labels", "recipe", "layers", "width", "activation"),
+    *("epochs", "batch_size", "lr", "precision"),
+)
 TABLE_FLAGS = (
-    *("target", "task", "effort", "holdout", "group", "time", "ignore", "text", "keep"),
-    *("header", "decimal", "dayfirst", "missing", "encoding"),
+    *("target", "task", "loss", "quantile", "effort", "holdout", "group", "time", "ignore", "text"),
+    *("keep", "threshold", "interval", "explain", "header", "decimal", "dayfirst", "missing", "encoding"),
 )
 
 
@@ -40,6 +43,14 @@ def _whole(least: int, most: int = 10**9) -> dict[str, Any]:
     return {"type": _checked(int, lambda n: least <= n <= most, expected), "metavar": "N"}
 
 
+_CHANCE = _checked(float, lambda value: 0 < value < 1, "a number between 0 and 1")
+
+
+def _threshold(text: str) -> tuple[str | None, float]:
+    label, _, least = text.rpartition("=")
+    return label or None, _checked(float, lambda value: 0 <= value <= 1, "a probability from 0 to 1")(least)
+
+
 def _command(commands: Any, name: str, summary: str, example: str) -> tuple[Any, Any, Any]:
     """A command's parser, and its groups of flags for images and for tables."""
     parser = commands.add_parser(name, help=summary, description=summary, epilog=f"example: {example}")
@@ -55,7 +66,9 @@ def _command(commands: Any, name: str, summary: str, example: str) -> tuple[Any,
         "--data", metavar="DIR", help="a folder of the data set's IDX files, in place of a download"
     )
     if name != "predict":
-        tables.add_argument("--target", action="append", metavar="COLUMN", help="the column to predict")
+        tables.add_argument(
+            "--target", action="append", metavar="COLUMN", help="the column to predict; may be repeated"
+        )
     either = argparse.BooleanOptionalAction
     tables.add_argument("--header", action=either, help="without a header, the columns are named 1, 2, ...")
     tables.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
@@ -96,6 +109,7 @@ def _add_train(commands: Any) -> None:
     images.add_argument(
         "--lr", "--rate", "--learning-rate", type=rate, metavar="RATE", help="the learning rate"
     )
+    images.add_argument("--precision", choices=("full", "fast"), help="fast multiplies in 16-bit integers")
     share = _checked(float, lambda value: 0 <= value < 1, "a share from 0 to below 1")
     tables.add_argument(
         "--task", choices=("classification", "regression"), help="default: decided from the target"
@@ -103,6 +117,9 @@ def _add_train(commands: Any) -> None:
     tables.add_argument(
         "--holdout", type=share, metavar="SHARE", help="rows kept back for scoring (default: 0.2)"
     )
+    losses = "squared_error", "absolute_error", "poisson", "quantile"
+    tables.add_argument("--loss", choices=losses, help="of a regression (default: squared_error)")
+    tables.add_argument("--quantile", type=_CHANCE, metavar="Q", help="predict this quantile, such as 0.9")
     tables.add_argument("--effort", choices=("fast", "default", "best"), help="trade time for accuracy")
     tables.add_argument("--group", metavar="COLUMN", help="keep its rows together, such as a patient's")
     tables.add_argument("--time", metavar="COLUMN", help="score on the latest rows (default: a sorted date)")
@@ -115,8 +132,10 @@ def _add_train(commands: Any) -> None:
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser(prog="fastmlp", description="Train and serve multilayer perceptrons on a CPU.")
     parser.add_argument("--version", action="version", version=f"fastmlp {__version__}")
-    parser.set_defaults(**dict.fromkeys((*IMAGE_FLAGS, *TABLE_FLAGS, "model", "out", "plot")), json=False)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{train,predict,evaluate}")
+    parser.set_defaults(
+        **dict.fromkeys((*IMAGE_FLAGS, *TABLE_FLAGS, "model", "source", "out", "plot")), json=False
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{train,predict,evaluate,export}")
     _add_train(commands)
 
     example = "fastmlp predict churn.safetensors new.csv --keep id > predictions.csv"
@@ -128,10 +147,30 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     tables.add_argument(
         "--keep", action="append", metavar="COLUMN", help="copy an input column to the output"
     )
+    tables.add_argument(
+        "--threshold", type=_threshold, metavar="[CLASS=]P", help="predict a class from this probability on"
+    )
+    tables.add_argument(
+        "--interval",
+        type=_CHANCE,
+        nargs="?",
+        const=0.9,
+        metavar="LEVEL",
+        help="add the ends of an interval (0.9)",
+    )
+    tables.add_argument("--explain", action="store_const", const=True, help="add each column's contribution")
 
     example = "fastmlp evaluate digits.safetensors images.npy --labels labels.npy"
     _, images, _ = _command(commands, "evaluate", "score a model on labelled input", example)
     images.add_argument("--labels", metavar="FILE", help="an IDX or .npy file with the right answers")
+
+    summary, example = "write a model as ONNX", "example: fastmlp export churn.safetensors churn.onnx"
+    export = commands.add_parser("export", help=summary, description=summary, epilog=example)
+    export.add_argument("model", metavar="FILE", help="a saved model")
+    export.add_argument(
+        "onnx", nargs="?", metavar="ONNX", help="where to write it (default: FILE with .onnx)"
+    )
+    export.add_argument("--out", metavar="ONNX", help="the same")
     return parser.parse_args(argv)
 
 

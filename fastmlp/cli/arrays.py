@@ -33,8 +33,9 @@ def _read(model: MLP, args: Namespace) -> tuple[Any, Array | None, Columns]:
     source, shape = Path(args.source), model.metadata.get("image_shape")
     if args.dataset is None:
         refuse_flags(args, ["data"], "a file or folder, only to a data set's name")
+    refuse_flags(args, ["threshold", "interval", "explain"], "a network that is not a model of a table")
     if _TABLE_NAME.search(source.name):
-        from .tables import read_numbers
+        from .table_input import read_numbers
 
         return read_numbers(args, model.feature_names, model.inputs)
     refuse_flags(args, TABLE_FLAGS, "images or arrays")

@@ -19,6 +19,8 @@ from .console import Report
 
 
 def run(args: Namespace) -> None:
+    if args.command == "export":
+        return _export(args)
     report, source = Report(args.json), Path(args.source)
     # A file comes before a data set of its name.
     args.dataset = None if source.is_file() else datasets.known_name(args.source)
@@ -32,7 +34,7 @@ def run(args: Namespace) -> None:
 
 def _check_outputs(args: Namespace) -> None:
     inputs = [Path(path) for path in (args.source, args.model, args.labels) if path is not None]
-    if Path(args.source).is_dir():
+    if args.source is not None and Path(args.source).is_dir():
         from ..io.images import FORMATS
 
         inputs += [path for path in Path(args.source).iterdir() if path.suffix.lower() in FORMATS]
@@ -64,21 +66,34 @@ def _train(args: Namespace, report: Report) -> None:
         table_training.train(args, report)
 
 
+def _export(args: Namespace) -> None:
+    if args.onnx and args.out:
+        raise ValueError("name the ONNX file once")
+    args.out = args.onnx or args.out or str(Path(args.model).with_suffix(".onnx"))
+    _check_outputs(args)
+    graph, report = fastmlp.to_onnx(fastmlp.load(args.model), args.out).graph, Report(as_json=False)
+    report.say(f"Wrote {args.out}, with the output {graph.output[0].name!r} and the inputs:")
+    kinds = {1: "float", 8: "string", 11: "double"}  # ONNX's numbers for them
+    report.table([[port.name, kinds[port.type.tensor_type.elem_type]] for port in graph.input])
+
+
 def _serve(args: Namespace, report: Report) -> None:
-    model = fastmlp.load(args.model)
-    model.threads = args.threads
     handler: Any
-    if isinstance(model, fastmlp.MLP):
+    if (kind := files.kind_of(args.model)) == "estimator":
+        raise ValueError(f"{args.model} is an MLPClassifier or MLPRegressor: save its `to_model()` instead")
+    if kind != "tabular":
         from . import arrays
 
-        handler = arrays
+        handler, model = arrays, fastmlp.load(args.model)
+        model.threads = args.threads
     else:
+        from ..tabular.storage import Saved
         from . import tables
 
         if args.dataset is not None or Path(args.source).is_dir():
             raise ValueError(f"{args.model} is a model of a table, and {args.source} is not a table")
         refuse_flags(args, IMAGE_FLAGS, "a model of a table")
-        handler = tables
+        handler, model = tables, Saved.load(args.model)
     if args.command == "evaluate":
         handler.evaluate(model, args, report)
     else:

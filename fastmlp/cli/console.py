@@ -1,7 +1,6 @@
 """What the commands print: results on standard output, all else on standard error."""
 
 import json
-import math
 import re
 import sys
 from dataclasses import dataclass, field
@@ -43,7 +42,6 @@ class Report:
 
     def finish(self) -> None:
         if self.as_json:
-            lost = [
-                k for k, value in self.facts.items() if isinstance(value, float) and not math.isfinite(value)
-            ]
-            print(json.dumps(self.facts | dict.fromkeys(lost)))  # JSON has no NaN
+            print(
+                json.dumps(json.loads(json.dumps(self.facts), parse_constant=lambda _: None))
+            )  # JSON has no NaN

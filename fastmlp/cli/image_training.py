@@ -13,7 +13,7 @@ from ..model import MLP
 from ..spec.distortion import Distortion
 from ..training.history import History
 from . import plots
-from .console import Report, count, note
+from .console import Report, count
 from .recipes import Recipe, recipe_for, resplit
 
 WATCHED_IMAGES = 10_000  # of the test set, scored after each epoch
@@ -59,10 +59,6 @@ def _fit(model: MLP, recipe: Recipe, data: datasets.Dataset, shape: tuple[int, i
         nonlocal testing
         start = time.perf_counter()
         history.record(_figures(model, X_test[:WATCHED_IMAGES], y_test[:WATCHED_IMAGES]))
-        note(
-            f"epoch {len(history['loss']):>{len(str(recipe.epochs))}}/{recipe.epochs}"
-            f"  loss {history['loss'][-1]:.4f}  test accuracy {history['test_accuracy'][-1]:.2%}"
-        )
         testing += time.perf_counter() - start
 
     # Two rows through a throwaway model load the kernels, or compile them on the first run.
@@ -85,6 +81,7 @@ def train(args: Namespace, report: Report) -> None:
     )
     recipe = _adjusted(recipe_for(recipe_name, name), args)
     model = recipe.build(shape, len(classes), max_pixel, seed=args.seed, threads=args.threads)
+    model.precision = args.precision or model.precision
     model.metadata = {
         "dataset": name,
         "image_shape": list(shape),
@@ -100,10 +97,12 @@ def train(args: Namespace, report: Report) -> None:
     report.say(
         f"Recipe {recipe_name}: {network}, {spec.parameter_count:,} parameters, batch {recipe.batch_size}"
     )
-    if len(X_test) > WATCHED_IMAGES:
-        note(f"Each epoch is tested on {WATCHED_IMAGES:,} images, and the final model on all")
 
     history, seconds = _fit(model, recipe, data, shape)
+    smoothing = recipe.loss.label_smoothing
+    floor = f", which includes label smoothing of {smoothing} and so stays above 0" if smoothing else ""
+    report.say(f"Training loss {history['loss'][-1]:.4f}{floor}")
+    precision = model.precision
     figures, predicted = _figures(model, X_test, y_test), model.layer_output(X_test).argmax(axis=1)
     if args.out is not None:
         model.save(args.out)
@@ -131,6 +130,7 @@ def train(args: Namespace, report: Report) -> None:
         "epochs": recipe.epochs,
         "batch_size": recipe.batch_size,
         "lr": recipe.optimizer.lr,
+        "precision": precision,
         "seed": args.seed,
         "train_rows": len(X),
         "test_rows": len(X_test),

@@ -9,7 +9,14 @@ from ..data.rows import Array
 from .console import Report
 
 Scores = dict[str, float]
-_TITLES = {"log_loss": "log loss", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
+_TITLES = {
+    "log_loss": "log loss",
+    "auc": "AUC",
+    "below": "at or below",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
+}
 
 
 def of_classes(labels: Array, shares: Array, probabilities: bool = True) -> Scores:
@@ -18,6 +25,22 @@ def of_classes(labels: Array, shares: Array, probabilities: bool = True) -> Scor
     if probabilities and (known := np.flatnonzero(labels >= 0)).size:
         scores["log_loss"] = float(0 - np.log(np.maximum(shares[known, labels[known]], 1e-15)).mean())
     return scores
+
+
+def of_detection(labels: Array, shares: Array, sought: Iterable[int]) -> Scores:
+    """AUC, precision and recall for each `sought` class against the rest, averaged over those that occur."""
+    from scipy.stats import rankdata
+
+    best, figures = shares.argmax(axis=1), []
+    for i in sought:
+        if found := int((real := labels == i).sum()):
+            pairs, hits = found * (len(real) - found), (real & (best == i)).sum()
+            wins = rankdata(shares[:, i])[real].sum() - found * (found + 1) / 2
+            figures.append(
+                (wins / pairs if pairs else np.nan, hits / max((best == i).sum(), 1), hits / found)
+            )
+    means = np.mean(figures or [(np.nan, np.nan, np.nan)], axis=0).tolist()
+    return dict(zip(("auc", "precision", "recall"), means, strict=True))
 
 
 def of_numbers(truth: Array, predicted: Array | float) -> Scores:
@@ -33,9 +56,9 @@ def of_numbers(truth: Array, predicted: Array | float) -> Scores:
 
 def show(report: Report, scores: Scores, baseline: Scores | None = None, guess: str = "") -> None:
     def spell(name: str, value: float) -> str:
-        if name == "accuracy":
+        if name in ("accuracy", "precision", "recall", "below"):
             return f"{value:.2%}"
-        if name == "r2":
+        if name in ("r2", "auc"):
             return f"{value:z.3f}"
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 

@@ -12,11 +12,12 @@ from ..data.rows import Array
 from ..tabular import inference
 from ..tabular.frames import Written, listing
 from ..tabular.reading import find_column
-from . import holdout, plots, tables, targets
+from ..tabular.storage import Saved
+from . import holdout, plots, table_input, tables, targets
 from .console import Report, count
 
 HOLDOUT = 0.2
-LISTED_COLUMNS, LISTED_CLASSES = 60, 6
+LISTED_COLUMNS, LISTED_CLASSES = 30, 6
 
 
 def _read(args: Namespace) -> tuple[pd.DataFrame, str | None]:
@@ -24,7 +25,7 @@ def _read(args: Namespace) -> tuple[pd.DataFrame, str | None]:
     last = args.header is False and args.target in (None, ["last"], ["-1"])
     named = [] if last else args.target or []
     spelled = [*(named if args.task != "regression" else ()), *(args.text or ())]
-    frame, usual = tables.read(args, True, [*named, *spelled], None if last else spelled, args.missing)
+    frame, usual = table_input.read(args, True, [*named, *spelled], None if last else spelled, args.missing)
     if not (named or last):
         raise ValueError(f"name the column to predict with --target; the columns are {listing(frame, 100)}")
     args.target = named or [frame.columns[-1]]
@@ -54,71 +55,92 @@ def _describe(y: pd.Series, task: str, reason: str, report: Report) -> None:
 
 
 def _fit(
-    args: Namespace, X: Written, y: pd.Series, split: holdout.Split, rows: Array, columns: list[str]
+    args: Namespace, X: Written, y: pd.DataFrame, split: holdout.Split, rows: Array, names: list[str]
 ) -> Any:
-    """A model of these rows, with what `predict` and `evaluate` need to know."""
+    """A model of these rows, with what `predict` and `evaluate` need, such as the file's column `names`."""
     from ..tabular import TabularClassifier, TabularRegressor
 
-    classifies = args.task == "classification"
-    settings = {"effort": args.effort or "default", "random_state": args.seed, "threads": args.threads}
-    model = (TabularClassifier if classifies else TabularRegressor)(**settings)
+    classifies, target = args.task == "classification", y[rows].squeeze(axis=1)
+    flags = {name: getattr(args, name) for name in ("effort", "loss", "quantile", "threads")}
+    settings = {name: value for name, value in flags.items() if value is not None}
+    model = (TabularClassifier if classifies else TabularRegressor)(random_state=args.seed, **settings)
     groups, times = (None if tie is None else tie[rows] for tie in (split.groups, split.times))
-    model.fit(X[rows], y[rows], groups=groups, time=times)
-    usual = y[rows].value_counts(normalize=True).loc[model.classes_] if classifies else y[rows].mean()
+    model.fit(X[rows], target, groups=groups, time=times)
+    usual = target.value_counts(normalize=True).loc[model.classes_] if classifies else target.mean()
     model.metadata_ = {
-        "target": y.name,
-        "table": {"header": args.header is not False, "columns": columns, "missing": X.missing},
+        "target": np.squeeze(args.target).tolist(),
+        "table": {"header": args.header is not False, "columns": names, "missing": X.missing},
         "baseline": np.asarray(usual).tolist(),
     }
     return model
+
+
+def _list_columns(read_as: dict[str, str], importances: dict[str, float], report: Report) -> None:
+    """Those that matter most come first."""
+    order = sorted(read_as, key=lambda name: (read_as[name].startswith("ignored"), -importances.get(name, 0)))
+    rows = [[name, f"{importances.get(name, 0):6.1%}", read_as[name]] for name in order[:LISTED_COLUMNS]]
+    report.say("Columns, by importance:")
+    report.table(rows)
+    if len(order) > LISTED_COLUMNS:
+        report.say(f"  and {len(order) - LISTED_COLUMNS:,} more, which --json lists")
+    report.facts |= {"columns": read_as, "importances": importances}
 
 
 def train(args: Namespace, report: Report) -> None:
     share = HOLDOUT if args.holdout is None else args.holdout
     if args.plot is not None and not share:
         raise ValueError("--plot draws the held-out rows, and --holdout 0 leaves none")
+    if args.quantile is not None:
+        if args.loss not in (None, "quantile"):
+            raise ValueError(f"--quantile does not apply to --loss {args.loss}")
+        args.loss = "quantile"
     frame, usual = _read(args)
     report.say(f"{args.source}: {count(len(frame), 'row')}, {count(frame.shape[1], 'column')}")
-    if len(args.target) > 1:
-        raise ValueError("give --target once, and --ignore for a column that must not be an input")
-    (name,) = args.target
     left_out = dict.fromkeys(args.ignore, "ignored: --ignore") | {args.group: "ignored: --group"}
-    left_out = {column: why for column, why in left_out.items() if column not in (None, name)}
+    left_out = {name: why for name, why in left_out.items() if name not in (None, *args.target)}
     as_text = dict.fromkeys([*args.text, *left_out.keys() - {args.time}])
     forms = inference.forms_of(frame, as_text, args.decimal, args.dayfirst, usual)
-    y, args.task, reason = targets.prepare(frame[name], forms[name], args, report)
-    _describe(y, args.task, reason, report)
+    y, args.task, reason = targets.prepare(frame[args.target], forms, args, report)
+    for _, target in y.items():
+        _describe(target, args.task, reason, report)
 
     frame = frame.loc[y.index]
-    X = Written(
-        frame.drop(columns=[name, *left_out]).astype(
-            dict.fromkeys({*args.text} - {name, *left_out}, "category")
-        )
-    )
+    inputs = frame.drop(columns=[*args.target, *left_out])
+    if inputs.columns.empty:
+        raise ValueError("no column is left to learn from")
+    X = Written(inputs.astype({name: "category" for name in args.text if name in inputs}))
     X.forms, X.missing = forms, args.missing or []
-    split = holdout.choose(frame, X, y, share, args)
+    split = holdout.choose(frame, X, y.iloc[:, 0], share, args)
     start = time.perf_counter()
-    model = _fit(args, X, y, split, ~split.held, list(frame))
-    seconds, trained = time.perf_counter() - start, int((~split.held).sum())
+    estimator = _fit(args, X, y, split, ~split.held, list(frame))
+    seconds, trained, model = time.perf_counter() - start, int((~split.held).sum()), Saved.of(estimator)
 
-    read_as = model.columns_ | left_out
-    report.say("Columns:")
-    report.table([[column, read_as[column]] for column in frame if column in read_as][:LISTED_COLUMNS])
-    if len(read_as) > LISTED_COLUMNS:
-        report.say(f"  and {len(read_as) - LISTED_COLUMNS:,} more, which --json lists")
+    importances = dict(zip(X, estimator.feature_importances_.tolist(), strict=True))
+    _list_columns(estimator.columns_ | left_out, importances, report)
     report.say(f"Trained on {count(trained, 'row')} in {seconds:.2f} s")
-    classes = model.classes_.tolist() if args.task == "classification" else None
-    report.facts |= {"task": args.task, "target": name, "train_rows": trained, "train_seconds": seconds}
-    report.facts |= {"seed": args.seed, "classes": classes, "columns": read_as, "split": split.kind}
+    classes = None if model.classes is None else model.classes.tolist()
+    report.facts |= {
+        "task": args.task,
+        "target": model.metadata["target"],
+        "classes": classes,
+        "seed": args.seed,
+    }
+    report.facts |= {"train_rows": trained, "train_seconds": seconds, "split": split.kind}
     if share:
         report.say(split.heading)
-        truth, predicted = tables.score(model, X[split.held], y[split.held], report)
+        predicted = model.predictor.predict(model.schema.read(X[split.held]), args.threads)
+        truth = tables.score(model, predicted, y[split.held], report)
     if args.out is not None:
-        again = share > 0 and split.times is not None  # the latest rows are those most like the future
-        (_fit(args, X, y, split, np.ones(len(y), bool), list(frame)) if again else model).save(args.out)
+        if again := share > 0 and split.times is not None:  # the latest rows are those most like the future
+            estimator = _fit(args, X, y, split, np.ones(len(y), bool), list(frame))
+        estimator.save(args.out)
         report.say(f"Saved the model to {args.out}" + f", trained again on all {len(y):,} rows" * again)
     if args.plot is not None:
-        plots.draw_table(
-            args.plot, f"{Path(args.source).name}: {name}, held-out rows", truth, predicted, classes
-        )
+        title = f"{Path(args.source).name}: {', '.join(y)}, held-out rows"
+        if classes is None:
+            plots.draw_numbers(args.plot, title, truth, predicted, list(y), importances)
+        else:
+            plots.draw_classes(
+                args.plot, title, truth, predicted, classes, targets.positive(model), importances
+            )
         report.say(f"Drew {args.plot}")

@@ -1,8 +1,6 @@
 """`predict` and `evaluate` for a model of a table."""
 
 from argparse import Namespace
-from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,166 +8,143 @@ import pandas as pd
 
 from ..data.rows import Array
 from ..tabular import columns, inference, reading
-from ..tabular.columns import Coded, Measure
+from ..tabular.encoding import Table
 from ..tabular.frames import listing
-from ..tabular.reading import Sheet, find_column
-from ..tabular.schema import Schema
-from ..tabular.values import Dates, Labels, Numbers
+from ..tabular.reading import find_column
+from ..tabular.storage import Saved
+from ..tabular.values import Labels, Numbers
 from ..tabular.writing import Columns
 from . import scores, targets
-from .console import Report, count
-
-PROOFS = 5  # cells that show how a file was saved, and are no mere slips
-
-
-def read(
-    args: Namespace,
-    header: bool,
-    known: Collection[str],
-    text: Collection[str] | None,
-    missing: Sequence[str] | None,
-    decimal: str | None = None,
-    choices: Sequence[Sequence[str]] = (),
-) -> Sheet:
-    """The table that the command names. Its flags come before `header` and `decimal`."""
-    header = header if args.header is None else args.header
-    return reading.read_sheet(
-        args.source, header, known, text, args.decimal or decimal, missing or (), args.encoding, choices
-    )
+from .arguments import refuse_flags
+from .console import Report, count, note
+from .table_input import kept_columns, read_for, target_names
 
 
-def _named(args: Namespace, frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    frame = reading.respelled(frame, set(names))
-    if missing := [name for name in names if name not in frame]:
-        raise ValueError(
-            f"{args.source} lacks the model's columns {listing(missing)}; it has {listing(frame)}"
-        )
-    return frame
+def _thresholded(model: Saved, shares: Array, given: tuple[str | None, float]) -> Array:
+    """The position of a class wherever it is at least so likely, and elsewhere of the likeliest other."""
+    (label, least), classes = given, np.asarray(model.classes).tolist()
+    sought = targets.positive(model) if label is None else Labels(classes, values_too=False).find(label)
+    if sought is None or sought < 0:
+        raise ValueError(f"give --threshold CLASS={least} with one of the classes {listing(classes)}")
+    note(f"Predicting {classes[sought]!r} from a probability of {least}")
+    others = np.where(np.arange(len(classes)) == sought, -1, shares).argmax(axis=1)
+    return np.where(shares[:, sought] >= least, sought, others)
 
 
-def _kept(args: Namespace, frame: pd.DataFrame) -> Columns:
-    """The columns of `--keep`, as they are spelled."""
-    return [
-        (name, reading.typed(frame[name], None))
-        for name in (find_column(frame, one) for one in args.keep or ())
-    ]
+def _contributions(model: Saved, table: Table, outputs: dict[str, Any], threads: int | None) -> Columns:
+    """For each suffix and its output, which may differ by row: the average, and what each column adds."""
+    contributions, average = model.predictor.explain(table, threads)
+    used, result = {column.name for column in model.schema.used}, []
+    for suffix, output in outputs.items():
+        chosen = contributions[np.arange(len(table)), :, output].astype(np.float32)
+        result.append((f"average{suffix}", np.broadcast_to(average[output], len(table)).astype(np.float32)))
+        named = zip(model.schema.columns, chosen.T, strict=True)
+        result += [
+            (f"contribution{suffix}_{column.name}", one) for column, one in named if column.name in used
+        ]
+    return result
 
 
-def read_numbers(
-    args: Namespace, names: list[str] | None, inputs: int
-) -> tuple[Array, Array | None, Columns]:
-    """For an `MLP`: the rows, the columns of `--target`, and those of `--keep`."""
-    names = [] if args.header is False else names or []
-    frame, usual = read(args, True, [*names, *(args.target or ())], args.keep or (), args.missing)
-    kept, frame = _kept(args, frame), _named(args, frame, names)
-    answers = [find_column(frame, name) for name in args.target or ()]
-    if not names:
-        spare = [name for name, _ in kept if frame.shape[1] - len(answers) > inputs]
-        names = list(frame.drop(columns=[*answers, *spare]))
-    frame = frame[list(dict.fromkeys([*names, *answers]))]
-    forms: Any = inference.forms_of(frame, dict.fromkeys(frame, Numbers()), args.decimal, None, usual)
-    X, y = (
-        np.array([columns.parse(frame[name], forms[name]) for name in some]).T for some in (names, answers)
-    )
-    return X, (y if len(answers) > 1 else y[:, 0]) if answers else None, kept
-
-
-def _as_saved(schema: Schema, sheet: Sheet, args: Namespace) -> Schema:
-    """The schema with the conventions that the flags name, or with which this file was plainly saved."""
-    formed = [column for column in schema.used if isinstance(column, Measure | Coded)]
-
-    def proved(option: str, kind: type) -> Any:
-        written = [sheet.frame[column.name] for column in formed if isinstance(column.form, kind)]
-        cells = [cell for column in written if column.dtype.kind == "O" for cell in column[:5_000].tolist()]
-        return inference.agreed(option, cells, PROOFS)
-
-    locale = "," if sheet.usual == "" else "."  # the mark that goes with the file's separator
-    decimal = args.decimal or (locale if proved("decimal", Numbers) == locale else None)
-    dayfirst, changed = proved("dayfirst", Dates), {}
-    for column in formed:
-        if isinstance(form := column.form, Numbers):
-            changed[column.name] = replace(column, form=replace(form, decimal=decimal or form.decimal))
-        elif isinstance(form, Dates):
-            order = next((one for one in (args.dayfirst, form.dayfirst) if one is not None), dayfirst)
-            changed[column.name] = replace(column, form=replace(form, dayfirst=order))  # type: ignore[arg-type]
-    return Schema([changed.get(column.name, column) for column in schema.columns], named=True)
-
-
-def _read_for(model: Any, args: Namespace, answers: list[str]) -> pd.DataFrame:
-    """The input, with the model's names for its columns. The model is set to read it."""
-    saved, schema = model.metadata_.get("table", {}), model._schema
-    used, features = [column.name for column in schema.used], [column.name for column in schema.columns]
-    forms = {column.name: getattr(column, "form", None) for column in schema.used}
-    text = [name for name, form in forms.items() if not isinstance(form, Numbers) or form.decimal == ","]
-    whole = saved.get("columns", [*features, *(answers or ["target"])])
-    learnt = np.ravel(model.metadata_.get("target", [])).tolist()
-    choices = [whole, [name for name in whole if name not in learnt], features]
-    spelled, missing = (
-        [*text, *answers, *(args.keep or ())],
-        [*saved.get("missing", ()), *(args.missing or ())],
-    )
-    sheet = read(args, saved.get("header", True), [*used, *answers], spelled, missing, ".", choices)
-    sheet = sheet._replace(frame=_named(args, sheet.frame, used))
-    model._schema = _as_saved(schema, sheet, args)
-    return sheet.frame
-
-
-def predict(model: Any, args: Namespace) -> Columns:
-    if args.probabilities and not hasattr(model, "classes_"):
+def predict(model: Saved, args: Namespace) -> Columns:
+    if model.classes is not None:
+        refuse_flags(args, ["interval"], "a model of classes")
+    elif args.probabilities or args.threshold is not None:
         raise ValueError(f"{args.model} predicts a number, and so gives no probabilities")
-    frame = _read_for(model, args, [])
-    kept = _kept(args, frame)
-    if not args.probabilities:
-        return [("prediction", model.predict(frame)), *kept]
-    shares = model.predict_proba(frame)
-    best = model.classes_[shares.argmax(axis=1)]
-    return [("prediction", best), *scores.probability_columns(model.classes_, shares), *kept]
+    frame, schema = read_for(model, args, [])
+    kept, table = kept_columns(args, frame), schema.read(frame)
+    predicted = model.predictor.predict(table, args.threads)
+    if model.classes is None:
+        outputs: dict[str, Any] = {f"_{name}": i for i, name in enumerate(model.targets or ())} or {"": 0}
+        result = [(f"prediction{suffix}", predicted[:, i]) for suffix, i in outputs.items()]
+        if args.interval is not None:
+            ends = model.predictor.interval(table, args.interval, args.threads)
+            sides = list(enumerate(("lower", "upper")))
+            result += [(side + suffix, ends[:, i, j]) for suffix, i in outputs.items() for j, side in sides]
+    else:
+        best = (
+            predicted.argmax(axis=1)
+            if args.threshold is None
+            else _thresholded(model, predicted, args.threshold)
+        )
+        result = [("prediction", model.classes[best])]
+        result += scores.probability_columns(model.classes, predicted) if args.probabilities else []
+        outputs = {"": best if (sought := targets.positive(model)) is None else sought}
+        if args.explain:
+            which = "each row's class" if sought is None else repr(model.classes.tolist()[sought])
+            note(f"The contributions are to the probability of {which}")
+    return result + (_contributions(model, table, outputs, args.threads) if args.explain else []) + kept
 
 
-def score(model: Any, X: pd.DataFrame, y: pd.Series, report: Report) -> tuple[Array, Array]:
-    """Report the model's figures. Returns the truth and the predictions, classes by their positions."""
-    guess = model.metadata_.get("baseline")
+def score(model: Saved, predicted: Array, y: pd.DataFrame, report: Report) -> Array:
+    """Report the model's figures. Returns the truth: (rows, targets), or positions among the classes."""
     report.facts["test_rows"] = len(y)
-    if not hasattr(model, "classes_"):
-        truth, predicted = y.to_numpy(float), model.predict(X)
-        baseline = scores.of_numbers(truth, truth.mean() if guess is None else guess)
-        scores.show(report, scores.of_numbers(truth, predicted), baseline, "always the mean")
-        return truth, predicted
-    classes = model.classes_.tolist()
+    if model.classes is not None:
+        return _score_classes(model, predicted, y.iloc[:, 0], report)
+    truth = y.to_numpy(float)
+    guesses = np.ravel(model.metadata.get("baseline", truth.mean(axis=0)))
+    is_quantile = model.predictor.ensemble.networks[0].loss.name == "quantile"
+    for name, real, ours, guess in zip(y, truth.T, predicted.T, guesses, strict=True):
+        own = Report(report.as_json) if model.targets else report
+        if model.targets:
+            report.say(f"{name}:")
+            report.facts.setdefault("targets", {})[name] = own.facts
+        figures = [
+            scores.of_numbers(real, one) | ({"below": float(np.mean(real <= one))} if is_quantile else {})
+            for one in (ours, guess)
+        ]
+        scores.show(own, figures[0], figures[1], "always the mean")
+    if model.targets:
+        each = report.facts["targets"].values()
+        report.facts |= {key: float(np.mean([facts[key] for facts in each])) for key in own.facts}
+    return truth  # type: ignore[no-any-return]
+
+
+def _score_classes(model: Saved, shares: Array, y: pd.Series, report: Report) -> Array:
+    classes = np.asarray(model.classes).tolist()
     codes, found = columns.read_each(y, Labels(classes, values_too=False).find)
-    truth = np.array(found)[codes]
+    truth: Array = np.array(found)[codes]
     if (unknown := truth < 0).any():
-        strange = ", ".join(map(repr, y[unknown].unique()[:5].tolist()))
+        strange = listing(y[unknown].unique()[:5].tolist())
         if unknown.all():
-            raise ValueError(f"no label, such as {strange}, is among the model's: {str(classes[:20])[1:-1]}")
+            raise ValueError(f"no label, such as {strange}, is among the model's: {listing(classes)}")
         report.say(
             f"Counted as wrong: {count(unknown.sum(), 'row')} with a label not seen in training ({strange})"
         )
-    report.facts["rows_with_unknown_label"] = int(unknown.sum())
-    shares = model.predict_proba(X)
-    usual = (
-        np.bincount(truth[~unknown], minlength=len(classes)) / (~unknown).sum() if guess is None else guess
+    usual = model.metadata.get(
+        "baseline", np.bincount(truth[~unknown], minlength=len(classes)) / (~unknown).sum()
     )
-    baseline = scores.of_classes(truth, np.broadcast_to(usual, shares.shape))
-    scores.show(report, scores.of_classes(truth, shares), baseline, f"always {classes[np.argmax(usual)]!r}")
-    return truth, shares.argmax(axis=1)
+    positive = targets.positive(model)
+    sought = range(len(classes)) if positive is None else [positive]
+    ours, baseline = (
+        scores.of_classes(truth, one) | scores.of_detection(truth, one, sought)
+        for one in (shares, np.broadcast_to(usual, shares.shape))
+    )
+    scores.show(report, ours, baseline, f"always {classes[np.argmax(usual)]!r}")
+    label = None if positive is None else classes[positive]
+    report.say(
+        f"  AUC, precision and recall are {'means over the classes' if label is None else f'for {label!r}'}"
+    )
+    report.facts |= {"rows_with_unknown_label": int(unknown.sum()), "positive_class": label}
+    return truth
 
 
-def evaluate(model: Any, args: Namespace, report: Report) -> None:
-    names = args.target or np.ravel(model.metadata_.get("target", [])).tolist()
-    if len(names) != 1:
-        raise ValueError(f"{args.model} does not name its target: give --target COLUMN")
-    frame = _read_for(model, args, names)
-    cells = frame[find_column(frame, names[0])]
-    if cells.name in model.columns_:
-        raise ValueError(f"the column {cells.name!r} is one of the model's inputs, not its target")
-    report.say(f"{args.source}: {count(len(frame), 'row')}, target {cells.name!r}")
-    classes: Array = getattr(model, "classes_", np.empty(0))
-    fixed = {cells.name: Numbers() if classes.dtype.kind in "iuf" else None}
-    marks = {getattr(getattr(column, "form", None), "decimal", None) for column in model._schema.used}
+def evaluate(model: Saved, args: Namespace, report: Report) -> None:
+    names, outputs = args.target or target_names(model), len(model.targets or [0])
+    if len(names) != outputs:
+        raise ValueError(f"{args.model} predicts {count(outputs, 'column')}: name each with --target COLUMN")
+    frame, schema = read_for(model, args, names)
+    cells = frame[[find_column(frame, name) for name in names]]
+    if inputs := [column.name for column in schema.columns if column.name in cells]:
+        raise ValueError(f"the column {inputs[0]!r} is one of the model's inputs, not its target")
+    if model.targets and {*cells} == {*target_names(model)}:
+        cells = cells[target_names(model)]
+    report.say(f"{args.source}: {count(len(frame), 'row')}, target {listing(cells)}")
+    worded = model.classes is not None and model.classes.dtype.kind not in "iuf"
+    marks = {getattr(getattr(column, "form", None), "decimal", None) for column in schema.used}
     usual = "," if "," in marks else "." if "." in marks else None
-    target = reading.typed(
-        cells, inference.forms_of(cells.to_frame(), fixed, args.decimal, None, usual)[cells.name]
+    forms = inference.forms_of(
+        cells, dict.fromkeys(cells, None if worded else Numbers()), args.decimal, None, usual
     )
-    rows = targets.present(target, report, classes.tolist())
-    score(model, frame[rows], target[rows], report)
+    y = pd.DataFrame({name: reading.typed(column, forms[name]) for name, column in cells.items()})
+    rows = targets.present(y, report, [] if model.classes is None else model.classes.tolist())
+    score(model, model.predictor.predict(schema.read(frame[rows]), args.threads), y[rows], report)

@@ -14,8 +14,8 @@ from .network import Network, Step
 
 _ADVICE = {
     "BaseSearchCV": "export its `best_estimator_`",
-    "TabularClassifier": "its column handling is not a network; keep it with `save` and `fastmlp.load`",
-    "TabularRegressor": "its column handling is not a network; keep it with `save` and `fastmlp.load`",
+    "TabularClassifier": "its column handling is not a network; `to_onnx` takes it, outside a pipeline",
+    "TabularRegressor": "its column handling is not a network; `to_onnx` takes it, outside a pipeline",
     "Module": "convert it first with `fastmlp.from_torch`",
 }
 

@@ -21,8 +21,9 @@ from .values import CellError, Dates, Form, Labels, Numbers
 
 Result = TypeVar("Result")
 MOST_STRAYS = 20  # distinct cells, and at most a tenth, that may be neither numbers nor dates among them
+FILE_ROW = "data row"  # the name of an index that holds positions in a file
 TEXT_LENGTH = 2_000  # characters from which words are read
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Chinese
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"  # Thai to Korean
 _LOST_LEVELS = {"none", "na", "n/a", "null", "nan", "<na>", "#n/a"}  # which pandas reads as gaps
 
 
@@ -66,10 +67,14 @@ def read_each(
     results: list[Result] = []
     try:
         results.extend(map(read, cells))
+        fault = form and values.in_doubt(form, cells)
     except CellError as error:
-        raise error.at(column.name, int(np.argmax(codes == len(results))), cells[len(results)]) from None
-    if form is not None and (doubt := values.in_doubt(form, cells)):
-        raise doubt[1].at(column.name, int(np.argmax(codes == doubt[0])), cells[doubt[0]])
+        fault = len(results), error
+    if fault:
+        row = int(np.argmax(codes == fault[0]))
+        raise fault[1].at(
+            column.name, column.index[row] if column.index.name == FILE_ROW else row, cells[fault[0]]
+        )
     return codes, results
 
 
@@ -162,8 +167,11 @@ class Column:
     def _missing(self) -> Labels:
         return Labels(self.missing)
 
+    def unless_missing(self, cell: Any) -> Any:
+        return None if self._missing.find(cell) >= 0 else cell
+
     def cell(self, cell: Any) -> Reading:
-        return self._cell(None if self.missing and self._missing.find(cell) >= 0 else cell)
+        return self._cell(self.unless_missing(cell) if self.missing else cell)
 
     def _cell(self, cell: Any) -> Reading:
         return Reading(math.nan)
@@ -224,6 +232,7 @@ class Category(Column):
 
     levels: list[str]  # commonest first; "" is missing
     flagged: int
+    spellings: Sequence[str] = ()  # others of the levels, as seen in training
     # Format 1 gives measures in place of a level: (measures, levels + 1), the last for unseen levels.
     table: list[list[float]] | None = None
 

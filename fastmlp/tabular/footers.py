@@ -15,7 +15,8 @@ from .layout import Layout, split_rows
 _MAX_NOTE_LINES, _MAX_TOTALS = 30, 4
 _LABEL_COLUMNS, _SUMMED_COLUMNS = 10, 100  # a total is named, and checked, in so many first columns
 _REMARK = re.compile(
-    r"[#*]+ |(?:sources?|notes?|quelle) ?:|(?:generated|exported|printed)(?::| on | by | at | from | \d)"
+    r"[#*]+ |[`=_-]{3,}$|(?:sources?|notes?|quelle) ?:"
+    r"|(?:generated|exported|printed)(?::| on | by | at | from | \d)"
     r"|end of (?:report|file|data|table)|\(?[\d,.]+ (?:rows?|records?)\b",
     re.IGNORECASE,
 )
@@ -23,6 +24,7 @@ _SUM = r"\b(?:(?:sub-?)?total[es]?|sum|summe|gesamt|suma|totaal|合计|合計)\b
 _MEAN = r"(?:average|avg|mean|mittelwert|moyenne):?$"
 # The greatest chance that a row of data would agree so well, if it is called a sum, a mean, or nothing.
 _DOUBT = {"sum": 0.1, "mean": 0.01, "bare": 1e-4}
+_MISMATCH = 10  # the factor on that chance for each number that does not agree
 
 
 def without_notes(data: bytes, start: int, layout: Layout) -> bytes:
@@ -37,9 +39,7 @@ def without_notes(data: bytes, start: int, layout: Layout) -> bytes:
             break
         row = next(iter(split_rows([line], layout.separator)[0]), [""]) or [""]
         remark = not signed and _REMARK.match(line.lstrip('"')) and (usual > 2 or len(row) == 1)
-        prose = len(row) < usual and line.count(layout.separator) == line.count(
-            f"{layout.separator} ".strip() + " "
-        )
+        prose = len(row) < usual and not re.search(rf"(?! ){re.escape(layout.separator)}(?! )", line)
         if not any(row):  # sentences that a blank row parts from the table
             cut = top if usual > 2 else cut
         elif (remark and prose) or (not any(row[1:]) and (remark or len(row[0].split()) > 2)):
@@ -80,7 +80,10 @@ def without_totals(frame: pd.DataFrame, data: bytes) -> pd.DataFrame:
             claims[rows][column.iloc[rows].str.contains(label, case=False, na=False).to_numpy(bool)] = claim
     if not (claims != "").any():
         return frame
-    numbers = np.column_stack([_numbers(column) for _, column in frame.iloc[:, :_SUMMED_COLUMNS].items()])
+    ends = frame[claims != ""].iloc[last, :_SUMMED_COLUMNS]
+    if not (summed := [name for name, cells in ends.items() if np.isfinite(_numbers(cells)).any()]):
+        return frame
+    numbers = np.column_stack([_numbers(frame[name]) for name in summed])
     trailing = np.cumprod(claims[::-1] != "")[::-1] > 0
     tails = [trailing & (np.arange(len(frame)) >= len(frame) - count) for count in range(_MAX_TOTALS, 0, -1)]
     for marked in (claims != "", claims == "sum", *tails):
@@ -111,18 +114,13 @@ def _proved(numbers: Array, marked: Array, claims: Array) -> bool:
     places = np.arange(9)[:, None, None]
     shown = (np.abs(stated * 10.0**places - np.round(stated * 10.0**places)) > 1e-6).sum(axis=0)
     rounding = 0.5001 * 10.0**-shown
-    slack = np.maximum(
-        rounding, np.minimum(rounding * np.sqrt(counts), 1e-3 * np.abs(stated))
-    )  # of rounded cells
+    drift = np.minimum(rounding * np.sqrt(counts), 1e-3 * np.abs(stated))  # of a sum of rounded cells
+    slack = np.maximum(rounding, drift)
     is_mean = np.abs(sums / counts - stated) <= rounding
     is_sum = (np.abs(sums - stated) <= slack) | ((np.abs(own_sums - stated) <= slack) & (own_counts > 0))
     agrees = np.where((claims == "mean")[:, None], is_mean, is_sum | (is_mean & (claims == "sum")[:, None]))
     room = np.maximum(body.std(axis=0).filled(0), np.abs(stated - body.mean(axis=0).filled(0)))
-    chances = np.where(
-        agrees, np.minimum(2 * np.where(is_sum, slack, rounding) / room, 1), np.where(np.isnan(stated), 1, 10)
-    )
-    enough = agrees.sum(axis=1) > (claims == "bare")
-    evidence = np.log(chances).sum(axis=1)
-    return bool(
-        (enough & (evidence < 0)).all() and evidence.sum() <= np.log(min(map(_DOUBT.__getitem__, claims)))
-    )
+    chances = np.minimum(2 * np.where(is_sum, slack, rounding) / room, 1)
+    evidence = np.log(np.where(agrees, chances, np.where(np.isnan(stated), 1, _MISMATCH))).sum(axis=1)
+    enough = (agrees.sum(axis=1) > (claims == "bare")) & (evidence < 0)
+    return bool(enough.all() and evidence.sum() <= np.log(min(_DOUBT[claim] for claim in claims)))

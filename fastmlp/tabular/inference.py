@@ -85,9 +85,9 @@ def form_of(column: pd.Series) -> tuple[Form | None, list[Any]]:
     """The column's form without its conventions, or None for text; and its distinct written cells."""
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: column {column.name!r}")
-    if column.dtype.kind in "biuf":  # numbers, unless they are dates such as 20240314
+    if column.dtype.kind in "biuf":  # numbers, unless they are dates such as 202403 or 20240314
         known = column.dropna()
-        if not (len(known) and known.min() >= 19_000_101 and known.max() < 2.1e13):
+        if not (len(known) and known.min() >= 190_001 and known.max() < 2.1e13):
             return Numbers(), []
     typed = column.dtype.kind in "iufmM"
     cells = distinct(column.dropna().iloc[:SAMPLE] if typed else column)[1]

@@ -1,6 +1,5 @@
 """From training rows to a schema: which columns to use, and how to read each."""
 
-import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from scipy.special import chdtrc
 
 from ..data.rows import Array
 from . import columns, inference, values
-from .columns import UNSPACED, Category, Coded, Column, Measure, Parts, Words, commonest, read_each
+from .columns import Category, Coded, Column, Measure, Parts, Words, commonest, read_each
 from .frames import Written, listing, require_columns
 from .schema import Schema
 from .targets import MANY_CLASSES
@@ -43,7 +42,7 @@ def _related(numbers: Array, targets: Array) -> bool:
     return _tells(_contrast(ranks * min(8, len(ranks) // 5) // len(ranks), targets))
 
 
-def _is_id(numbers: Array, targets: Array, coded: bool) -> bool:
+def _is_id(numbers: Array, targets: Array) -> bool:
     """Whether these are distinct whole numbers that count the rows, or that are arbitrary keys."""
     if len(numbers) < LEAST_IDS or not np.isfinite(numbers).all() or (numbers % 1).any():
         return False
@@ -54,7 +53,7 @@ def _is_id(numbers: Array, targets: Array, coded: bool) -> bool:
     crowded = len(numbers) ** 2 > 20 * (high - low)  # measurements so close together would coincide
     if crowded and high - low < 3 * len(numbers) and (in_order or 0 <= low <= 10):
         return True
-    return (coded or crowded or in_order or 1e5 <= low > high / 10) and not _related(numbers, targets)
+    return (crowded or in_order or 1e5 <= low > high / 10) and not _related(numbers, targets)
 
 
 def _are_codes(numbers: Array, targets: Array) -> bool:
@@ -105,15 +104,16 @@ def _words(name: str, codes: Array, texts: list[str], most: int) -> Words | None
     sample = [texts[i] for i in codes[:: len(codes) // TEXT_ROWS + 1] if texts[i]]
     cutter = Words(name=name, phrase="", words=[], unspaced=True)
     tokens = [cutter.tokens(text) for text in sample]
-    worded = [
-        len(some) > 1 and bool(re.search(rf"\s|[{UNSPACED}]", text))
-        for text, some in zip(sample, tokens, strict=True)
-    ]
     counts = Counter(word for some in tokens for word in some)
     words = [
         word for word in sorted(sorted(counts), key=counts.__getitem__, reverse=True) if counts[word] >= 3
     ]
-    if not words or np.mean(worded) < 0.5:
+    telling = {word for word in words[:most] if not word.isdigit() and counts[word] < 0.9 * len(sample)}
+    worded = [
+        len(some & telling) > 1 or (len(some) > 1 and " " in text)
+        for text, some in zip(sample, tokens, strict=True)
+    ]
+    if not telling or np.mean(worded) < 0.5:
         return None
     return replace(cutter, phrase=f"text ({len(words[:most])} words)", words=words[:most])
 
@@ -139,19 +139,21 @@ def _text(name: str, column: pd.Series, targets: Array, room: int) -> tuple[Colu
         if not declared and (
             form := inference.numbers_in(sorted(present)[: inference.SAMPLE], codes_too=True)
         ):
-            return _measure(name, column, form, targets, room, coded=True)
+            numbered, parts = _measure(name, column, form, targets, room)
+            if _related(parts.values, targets):  # so "about 50" or 0950 is no mere name
+                return numbered, parts
         reader = _words(name, codes, texts, min(MOST_WORDS, 4 * room))
         if reader is None and len(present) > 0.95 * filled and filled > 0.95 * len(codes):
             return Column(name=name, phrase=AN_ID), Parts()
     chosen = reader or _category(
         name, codes, texts if declared else _merged(codes, texts, targets), targets, room
     )
+    if isinstance(chosen, Category):
+        chosen.spellings = sorted(present - set(chosen.levels))
     return replace(chosen, span=(0, 1e300)), chosen.read(column)
 
 
-def _measure(
-    name: str, column: pd.Series, form: Form, targets: Array, room: int, coded: bool = False
-) -> tuple[Column, Parts]:
+def _measure(name: str, column: pd.Series, form: Form, targets: Array, room: int) -> tuple[Column, Parts]:
     kind = {Numbers: "number", Dates: "date", Clock: "time of day"}[type(form)]
     reader = Measure(name=name, phrase="yes or no" if column.dtype.kind == "b" else kind, form=form)
     try:
@@ -169,7 +171,7 @@ def _measure(
             0.0,
         )
     if isinstance(form, Numbers) and not reader.strays:
-        if _is_id(parts.values, targets, coded):
+        if _is_id(parts.values, targets):
             return Column(name=name, phrase=AN_ID), parts
         if _are_codes(parts.values, targets):
             category = _category(name, *read_each(pd.Series(parts.values), values.spell), targets, room)

@@ -72,11 +72,8 @@ def read_table(
     kinds = kinds or {}
     if decimal not in (None, ".", ",") or not _FORMS.keys() >= {*kinds.values()}:
         raise ValueError("decimal must be '.' or ',', and each kind 'number', 'date' or 'text'")
-    if not infer:
-        text: Collection[str] | None = None
-    else:
-        text = [*(name for name, kind in kinds.items() if kind == "text"), *[target] * (target is not None)]  # type: ignore[list-item]
-    known = [*kinds, *([] if target is None else [target])]
+    known = dict(kinds) if target is None else {target: "text", **kinds}
+    text = [name for name, kind in known.items() if kind == "text"] if infer else None
     frame, usual = read_sheet(path, header, known, text, decimal, missing, encoding, names)
     frame = respelled(frame, kinds)
     fixed = {name: _FORMS[kinds.get(name, "text")] for name in frame if name in kinds or not infer}
@@ -88,6 +85,7 @@ def read_table(
         table = pd.DataFrame(
             {name: typed(frame[name], forms[name], name in fixed) for name in frame}, copy=False
         )
+    table = table.rename_axis(None)
     if label is not None and table[label].dtype == np.float64 and _whole(table[label].dropna()):
         table[label] = table[label].astype("Int64" if table[label].hasnans else np.int64)  # label 1, not 1.0
     found = {"M": "date", "f": "number", "i": "number"}
@@ -154,11 +152,8 @@ def _matches(present: Iterable[str], names: Iterable[str]) -> dict[str, str]:
     keys = {column: _key(column) for column in present}
     counts = Counter(keys.values())
     loose = {key: column for column, key in keys.items() if counts[key] == 1}
-    return {
-        name: name if name in keys else loose[_key(name)]
-        for name in names
-        if name in keys or _key(name) in loose
-    }
+    found = {name: name if name in keys else loose.get(_key(name)) for name in names}
+    return {name: column for name, column in found.items() if column is not None}
 
 
 def read_sheet(
@@ -189,7 +184,7 @@ def read_sheet(
         raise ValueError(f"{path}: {error}") from error
     if missing:
         frame = pd.DataFrame({name: columns.without(column, missing) for name, column in frame.items()})
-    return Sheet(frame, usual)
+    return Sheet(frame.rename_axis(columns.FILE_ROW), usual)
 
 
 def _read_bytes(path: Source) -> bytes:
@@ -338,13 +333,9 @@ def _plain_columns(layout: Layout, decimal: str | None) -> tuple[set[int], str |
     sample = list(itertools.zip_longest(*layout.sample, fillvalue=""))[: len(layout.names)]
     cells = [{cell for cell in column if cell.lower() not in values.MISSING_WORDS} for column in sample]
     number = r"-?(?:0|[1-9][0-9]{0,14})(?:[%s][0-9]+)?(?:[eE][-+]?[0-9]+)?"
+    tests = {mark: re.compile(number % mark).fullmatch for mark in ".,"}
     fits = {
-        mark: {
-            i
-            for i, found in enumerate(cells)
-            if found and all(map(re.compile(number % mark).fullmatch, found))
-        }
-        for mark in ".,"
+        mark: {i for i, some in enumerate(cells) if some and all(map(tests[mark], some))} for mark in ".,"
     }
     point = inference.agreed("decimal", [cell for i in fits["."] | fits[","] for cell in cells[i]])
     return (fits[point], point) if point and decimal in (None, point) else (fits["."] & fits[","], None)

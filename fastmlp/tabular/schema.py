@@ -65,6 +65,10 @@ class Schema:
         require_columns(frame, self._names)
         return frame
 
+    def blank(self) -> Table:
+        """A row of gaps."""
+        return self._read_few([[None] * len(self.used)])
+
     def _read_few(self, rows: list[list[Any]]) -> Table:
         found: list[float] = []
         measures: list[float] = []

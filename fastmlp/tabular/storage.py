@@ -1,13 +1,13 @@
 """A table model's schema and predictor as JSON and arrays. Opening them needs no scikit-learn."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ..data.rows import State
+from ..data.rows import Array, State
+from ..io import files
 from . import format1
-from .encoding import Table
 from .predictor import Predictor
 from .schema import Schema
 
@@ -24,6 +24,27 @@ def unpack(header: dict[str, Any], arrays: State) -> tuple[Schema, Predictor]:
     else:
         schema = format1.upgrade(header["columns"], header["named"], header["metadata"])
     predictor = Predictor.unpack(header, arrays)
-    blank = Table.join([column.read(pd.Series([np.nan])) for column in schema.used], 1)
-    predictor.check(blank, len(schema.columns), len(header.get("classes", ())))
+    predictor.check(schema.blank(), len(schema.columns), len(header.get("classes", ())))
     return schema, predictor
+
+
+@dataclass
+class Saved:
+    """A fitted model apart from its estimator, as the command line and the ONNX export use it."""
+
+    schema: Schema
+    predictor: Predictor
+    classes: Array | None  # None for a regressor
+    targets: list[Any] | None  # their labels, if there are several
+    metadata: dict[str, Any]
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Saved":
+        classes, targets = (getattr(estimator, name, None) for name in ("classes_", "_targets"))
+        return cls(estimator._schema, estimator._predictor, classes, targets, estimator.metadata_)
+
+    @classmethod
+    def load(cls, path: files.FilePath) -> "Saved":
+        with files.reading(path, "tabular") as (header, arrays):
+            classes = np.array(header["classes"], header["class_type"]) if "classes" in header else None
+            return cls(*unpack(header, arrays), classes, header.get("targets"), dict(header["metadata"]))

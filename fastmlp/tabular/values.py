@@ -27,6 +27,7 @@ MISSING_WORDS = frozenset(
 LONGEST = 80  # characters of a number or a date
 SYMBOLS = "$€£¥₹₩₽₺₪฿"
 EPOCH, MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+_DURATIONS, _REALS = (timedelta, np.timedelta64), (float, int, np.floating, np.integer, np.bool_, Decimal)
 _TRUTH = {"true": 1.0, "false": 0.0}
 _SYNONYMS = {"y": "yes", "n": "no", "true": "1", "false": "0"}
 _AMOUNT = re.compile(
@@ -42,6 +43,7 @@ _DIGITS = {
     )
     for mark, group in (".,", ",.")
 }
+_BARE = {mark: str.maketrans(mark, ".", f"{group}' ") for mark, group in (".,", ",.")}
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
@@ -52,15 +54,18 @@ _DATES = [
         r"(?P<one>\d\d?)[-/](?P<two>\d\d?)[-/](?P<year>\d\d(?:\d\d)?)",
         r"(?P<one>\d\d?)(?P<dot>\.)(?P<two>\d\d?)\.(?P<year>\d{4}|(?<=\d\d\.\d\d\.)\d\d)",
         r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-        rf"(?P<day>\d\d?)[- ]{_MONTH},?[- ](?P<year>\d\d(?:\d\d)?)",
+        rf"(?P<day>\d\d?)[- ]?{_MONTH},?[- ]?(?P<year>\d\d(?:\d\d)?)",
         rf"{_MONTH}(?: (?P<day>\d\d?))?,?[- ](?P<year>\d{{4}})",
-        r"(?P<year>1[6-9]\d\d|2[01]\d\d)[-/m](?P<month>\d\d)",
+        rf"{_MONTH}-(?P<year>\d\d)",  # as spreadsheets show a month
+        rf"(?P<year>\d{{4}})[- ]{_MONTH}(?:[- ](?P<day>\d\d?))?",
+        r"(?P<year>1[6-9]\d\d|2[01]\d\d)[-/m]?(?P<month>\d\d)",
+        r"(?P<year>\d{4})[- ]?q(?P<quarter>[1-4])",
         r"(?P<month>\d\d?)[-/](?P<year>19\d\d|20\d\d)",
     )
 ] + [
     re.compile(
         r"(?P<year>19\d\d|20\d\d)(?P<month>\d\d)(?P<day>\d\d)"
-        rf"(?:t?(?P<hour>\d\d)(?P<minute>[0-5]\d)(?P<second>[0-5]\d)?{_ZONE})?"
+        rf"(?:[t _]?(?P<hour>\d\d)(?P<minute>[0-5]\d)(?P<second>[0-5]\d)?{_ZONE})?"
     )
 ]
 # For each convention, in cells that stand one to a line: what proves each choice, and what reads both ways.
@@ -175,7 +180,7 @@ class Labels:
 
 def proofs(option: str, cells: Iterable[Any]) -> Counter[Any]:
     """How many of these cells can be read only with each decimal mark, or only in each order of dates."""
-    lines = "".join(f"\n{cell.strip()}" for cell in cells if isinstance(cell, str))
+    lines = "\n".join(["", *[cell.strip() for cell in cells if isinstance(cell, str)]])
     return +Counter({choice: len(re.findall(proof, lines)) for choice, proof in _PROOFS[option].items()})
 
 
@@ -201,7 +206,8 @@ def amount(text: str) -> Amount | None:
     ):  # AB-12 is a code
         return None
     bound = "<" if bound[:1] in ("<", "≤") else ">" if bound or more else ""
-    return Amount(digits, signs in ("-", "()"), f"{prefix} {suffix}".strip(), bool(prefix), bound)
+    unit = re.sub(r"(?<=[a-z]{2})s$", "", f"{prefix} {suffix}".strip())  # 1 year, 2 years
+    return Amount(digits, signs in ("-", "()"), unit, bool(prefix), bound)
 
 
 @dataclass(frozen=True)
@@ -211,16 +217,26 @@ class Numbers:
     decimal: str | None = None  # with None, 1.234 has a decimal point and 1,234 is refused; with "", both are
     unit: str | None = ""  # None takes any
 
+    @cached_property
+    def _usual(self) -> re.Pattern[str]:
+        """The spelling of most cells, which is read five times as fast as by `amount`."""
+        unit = re.escape(self.unit if self.unit and self.unit != "%" else "")
+        digits = (
+            _DIGITS[self.decimal].pattern
+            if self.decimal
+            else r"[0-9]+(?:\.[0-9]+)?"
+            if self.decimal is None
+            else "[0-9]+"
+        )
+        return re.compile(rf"(?:{unit} ?)?(-?(?=[0-9]){digits})(?: ?{unit})?", re.IGNORECASE)
+
     def parse(self, cell: Any) -> float:
         if isinstance(cell, str):
-            if self.decimal in (".", None) and "_" not in cell and cell[-1:].isdigit() and cell[:1].isdigit():
-                try:
-                    return float(cell)
-                except ValueError:
-                    pass
-        elif isinstance(cell, timedelta | np.timedelta64):
+            if len(cell) <= LONGEST and (usual := self._usual.fullmatch(cell)):
+                return float(usual[1].translate(_BARE[self.decimal or "."]))
+        elif isinstance(cell, _DURATIONS):
             return float(cell / np.timedelta64(1, "s"))
-        elif isinstance(cell, float | int | np.floating | np.integer | np.bool_ | Decimal):
+        elif isinstance(cell, _REALS):
             return float(cell)
         text = plain(cell)
         if text in MISSING_WORDS or text in _TRUTH:
@@ -246,7 +262,7 @@ class Numbers:
         ):
             raise CellError(_DOUBTS["decimal"], "decimal")
         mark = self.decimal if self.decimal in marks else marks[0]
-        number = float(re.sub("[,' ]" if mark == "." else "[.' ]", "", found.digits).replace(",", "."))
+        number = float(found.digits.translate(_BARE[mark]))
         return (-number if found.negative else number) / (100 if found.unit == "%" else 1)
 
 
@@ -285,7 +301,9 @@ def moment(cell: Any, dayfirst: bool | None) -> datetime | None:
     try:
         fields = next(filter(None, (form.fullmatch(text[:LONGEST]) for form in _DATES))).groupdict()
         year, month, day = int(fields["year"]), fields.get("month"), fields.get("day") or 1
-        if month is None:
+        if "quarter" in fields:
+            month = 3 * int(fields["quarter"]) - 2
+        elif month is None:
             one, two = int(fields["one"]), int(fields["two"])
             if dayfirst is None and one != two and max(one, two) <= 12 and "dot" not in fields:
                 raise CellError(_DOUBTS["dayfirst"], "dayfirst")  # but 01.02.2024 is day first by custom

@@ -23,7 +23,8 @@ def test_train_needs_no_argument(trained):
     facts = result.facts
     assert facts["test_accuracy"] >= 0.95 and facts["train_seconds"] > 0
     assert facts["test_accuracy"] == pytest.approx(np.mean(fastmlp.load(path).predict(X) == Y))
-    assert result.err.count("test accuracy") == facts["epochs"] == len(facts["history"]["test_accuracy"])
+    assert facts["epochs"] == len(facts["history"]["test_accuracy"]) > len(result.err.splitlines())
+    assert "includes label smoothing of 0.05" in result.err
     assert f"label      {'  '.join(map(str, Y[:10]))}" in result.err
     assert np.asarray(Image.open(path.parent / "curves.png")).std() > 10
 

@@ -46,7 +46,7 @@ def test_ctrl_c_keeps_the_old_file(tmp_path):
         [*COMMAND, "train", "--epochs", "100000", "--out", path],
         **PIPES,
     ) as process:
-        assert process.stderr.readline().startswith("epoch")
+        assert process.stdout.readline().startswith("digits")
         process.send_signal(signal.SIGINT)
         assert process.communicate()[1].endswith("fastmlp: interrupted\n")
     assert (process.returncode, path.read_text()) == (130, "old")

@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 import fastmlp
 
@@ -154,6 +156,9 @@ def test_mistakes_in_training(run, write, flags, message):
 
 def test_mistakes_in_serving(run, trained, write):
     run("predict", trained[0], write("town,day\nOslo,2024-01-01\n"), fails="lacks the model's columns 'size'")
+    run("predict", trained[0], write(CLEAN), "--interval", fails="--interval does not apply")
+    run("predict", trained[0], write(CLEAN), "--threshold", "big=0.2", fails="one of the classes")
+    run("export", trained[0], fails="ONNX cannot read the columns 'day' (date)")
     run("predict", trained[0], "digits", fails="is not a table")
     run("predict", write(CLEAN), trained[0], fails="not a fastmlp model")
     run(
@@ -230,6 +235,77 @@ def test_labels_that_are_equal_as_numbers_stay_apart(run, write):
     path = write("x,version\n" + "".join(f"{n % 30 / 2},3.{n % 30}\n" for n in range(90)))
     classes = run("train", path, "--target", "version", "--task", "classification", "--json").facts["classes"]
     assert {"3.1", "3.10"} < set(classes)
+
+
+def test_the_report_on_a_rare_class(run, write, tmp_path):
+    x = np.random.default_rng(0).normal(size=(400, 3))
+    frame = pd.DataFrame(
+        {"noise": x[:, 0], "signal": x[:, 1], "y": np.where(x[:, 1] + x[:, 2] / 3 > 1.2, "bad", "good")}
+    )
+    path, model = write(frame.to_csv(index=False)), tmp_path / "m"
+    result = run("train", path, "--target", "y", "--effort", "fast", "--out", model, "--json")
+    assert result.facts["importances"]["signal"] > 0.8 and result.err.index("signal") < result.err.index(
+        "noise"
+    )
+    facts, shares = (
+        run("evaluate", model, path, "--json").facts,
+        fastmlp.load(model).predict_proba(frame)[:, 0],
+    )
+    bad = frame["y"] == "bad"
+    expected = roc_auc_score(bad, shares), precision_score(bad, shares > 0.5), recall_score(bad, shares > 0.5)
+    assert [facts[f"test_{name}"] for name in ("auc", "precision", "recall")] == pytest.approx(expected)
+    assert (facts["positive_class"], facts["baseline_auc"], facts["baseline_recall"]) == ("bad", 0.5, 0)
+    for threshold, chosen in (("0.1", shares >= 0.1), ("good=0.3", 1 - shares < 0.3)):
+        assert (
+            run("predict", model, path, "--threshold", threshold).column()
+            == np.where(chosen, "bad", "good").tolist()
+        )
+    explained = pd.read_csv(io.StringIO(run("predict", model, path, "--explain").out))
+    assert list(explained) == ["prediction", "average", "contribution_noise", "contribution_signal"]
+    assert explained.iloc[:, 1:].sum(axis=1).tolist() == pytest.approx(shares, abs=1e-5)
+
+
+def test_several_targets_with_intervals_and_an_export(run, write, tmp_path):
+    frame = FRAME[["town", "size"]].assign(units=FRAME["size"] // 1000, sales=-FRAME["size"])
+    path, model = write(frame.to_csv(index=False)), tmp_path / "m.safetensors"
+    flags = "--target", "units", "--target", "sales", "--loss", "absolute_error", "--effort", "fast", "--json"
+    facts = run("train", path, *flags, "--out", model, "--plot", tmp_path / "plot.png").facts
+    assert list(facts["columns"]) == ["town", "size"] and facts["targets"]["sales"]["test_r2"] > 0.9
+    loaded = fastmlp.load(model)
+    assert (loaded.loss, loaded.effort) == ("absolute_error", "fast")
+    found = pd.read_csv(io.StringIO(run("predict", model, path, "--interval", 0.8).out))
+    np.testing.assert_allclose(found[["prediction_units", "prediction_sales"]], loaded.predict(frame))
+    np.testing.assert_allclose(
+        found[["lower_sales", "upper_sales"]], loaded.predict_interval(frame, 0.8)[:, 1]
+    )
+    assert run("evaluate", model, path, "--json").facts["targets"]["units"]["test_r2"] > 0.8
+    assert "town  string" in run("export", model).out
+    assert (tmp_path / "m.onnx").read_bytes() == fastmlp.to_onnx(loaded).SerializeToString()
+    run("export", model, "--out", model, fails="it is an input file")
+
+
+def test_messages_count_rows_as_the_file_does(run, write):
+    rows = [f"{n / 7},{'' if n < 9 else 99999 if n == 70 else n % 9 / 2}\n" for n in range(90)]
+    assert (
+        "in row 71 " in run("train", write("x,y\n" + "".join(rows)), "--target", "y", "--effort", "fast").err
+    )
+    rows = [f"{n}{',000' * (n == 70)};{'' if n < 9 else n % 2}\n" for n in range(90)]
+    run(
+        "train",
+        write("x;y\n" + "".join(rows)),
+        "--target",
+        "y",
+        "--holdout",
+        0,
+        fails="data row 71: '70,000'",
+    )
+
+
+def test_one_row_needs_no_heavy_import(trained, write):
+    script = "import sys; from fastmlp.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, "predict", trained[0], write(CLEAN[:100].rpartition("\n")[0])]
+    words = subprocess.run(command, capture_output=True, check=True, text=True).stdout.split()
+    assert words[0] == "prediction" and not {"sklearn", "scipy.stats", "scipy.sparse"} & {*words}
 
 
 def test_a_public_table_as_it_is(run, shared_data, tmp_path):

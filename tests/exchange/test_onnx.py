@@ -142,7 +142,7 @@ def test_from_sklearn(rows):
         (lambda: fitted_after(MinMaxScaler(clip=True)), TypeError, "MinMaxScaler.*clip"),
         (lambda: make_pipeline(StandardScaler(), fastmlp.MLPRegressor()), NotFittedError, "not fitted"),
         (lambda: GridSearchCV(fastmlp.MLPRegressor(), {}), TypeError, "GridSearchCV.*best_estimator_"),
-        (lambda: fastmlp.TabularClassifier(), TypeError, "TabularClassifier.*save"),
+        (lambda: fastmlp.TabularClassifier(), NotFittedError, "not fitted"),
         (lambda: "model", TypeError, "str"),
         (lambda: fastmlp.MLPClassifier(), NotFittedError, "not fitted"),
         (lambda: neural_network.MLPRegressor(), NotFittedError, "not fitted"),

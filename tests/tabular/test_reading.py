@@ -62,6 +62,7 @@ FOOTERS = {
     "source": "Source: town halls, 2024\n",
     "padded note": "* provisional,,,\n",
     "notes after a gap": ",,,\nAll figures are rounded,,,\nand may not add up,,,\n",
+    "rule": "-----\n",
     "row count": "(3 rows)\n\n",
     "total, then a note": "Summe,1242,,\nPrinted by the office",
 }
