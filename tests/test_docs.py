@@ -26,6 +26,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for number, code in enumerate(examples(page), 1):
         if "import torch" in code or "from torch" in code:
             pytest.importorskip("torch")
+        if "import optuna" in code:
+            pytest.importorskip("optuna")
         exec(compile(code, f"{page.name}, example {number}", "exec"), namespace)
 
 

@@ -12,6 +12,7 @@ from . import buffers
 from .buffers import address, ceil_div
 
 PAGE_BYTES = 4096
+LINE = np.dtype((np.void, layout.PANEL_BYTES))
 
 
 class Parameters:
@@ -72,6 +73,8 @@ class Parameters:
             return [(packed, array)]
         whole, rest = divmod(array.shape[1], self.lanes)
         parts = [(packed[:, :whole], array[:, : whole * self.lanes].reshape(len(array), whole, self.lanes))]
+        if array.dtype == flat.dtype and array.flags.c_contiguous:  # NumPy copies whole lines twice as fast
+            parts = [(parts[0][0].view(LINE), parts[0][1].view(LINE))] if whole else []
         return [*parts, (packed[:, whole, :rest], array[:, -rest:])] if rest else parts
 
     def read(self, flat: Array, names: tuple[str, ...]) -> State:
