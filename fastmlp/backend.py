@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .data.rows import Array, Data, Rows, State, Steps
+from .data.rows import Array, Data, Rows, State, Steps, as_dense
 from .spec.distortion import Distortion
 from .spec.losses import RowLoss
 from .spec.network import Spec
@@ -107,6 +107,10 @@ class Backend(ABC):
     @abstractmethod
     def is_finite(self, X: Rows) -> bool:
         """Whether the rows are finite in the model's type."""
+
+    def gather(self, X: Rows, rows: Array | slice) -> Array:
+        """Some rows, as an array that the kernels can read."""
+        return as_dense(X[rows], self.spec.dtype)
 
     @abstractmethod
     def outputs(self, X: Rows, depth: int, link: str) -> Array | None:

@@ -14,7 +14,7 @@ from .backend import Backend, Gradient, Totals
 from .data import checks, scaling, splits
 from .data.fingerprints import fingerprint
 from .data.names import Names, aligned
-from .data.rows import Array, Data, State, as_dense, compact, row_slices
+from .data.rows import Array, Data, State, as_dense, row_slices
 from .io import files
 from .learner import Learner, Metric, make_engine
 from .spec import options
@@ -398,8 +398,7 @@ def _feed(run: Run, course: passes.Course, data: Data, names: Names) -> Feed:
     if run.callback or run.metrics or callable(course.schedule.shape):
         given = {name: part.sealed() for name, part in given.items()}
     data, held = given["training"], given.get("validation")
-    if course.epochs > 1:
-        data.X = compact(data.X)
+    data.X = passes.readied(learner.backend, data.X, course.epochs)
     if isinstance(validation, float):
         assert data.y is not None
         rng = passes.stream(spec.seed, passes.SPLIT)

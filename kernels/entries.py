@@ -11,13 +11,26 @@ from . import DIGEST, read_digest
 from .compiler import jit
 from .compiler.memory import RecordType
 from .distort import distort
+from .gather import gather
 from .layout import Record
 from .parallel.pool import retire, serve, spin
 from .predict import predict
 from .scan import scan
 from .train import settle, train
 
-__all__ = ["compiled", "distort", "plug_in", "predict", "retire", "scan", "serve", "settle", "spin", "train"]
+__all__ = [
+    "compiled",
+    "distort",
+    "gather",
+    "plug_in",
+    "predict",
+    "retire",
+    "scan",
+    "serve",
+    "settle",
+    "spin",
+    "train",
+]
 
 if read_digest() != DIGEST:  # the modules in memory may be a mix of old and new
     raise ImportError("fastmlp's files have changed since it was imported: restart Python")

@@ -326,6 +326,17 @@ class Background(Record):
 
 
 @record
+class Stream(Record):
+    """See `input.stream`."""
+
+    steps: int  # since the background's share was last paid
+    owed: Reals
+    lift: Reals  # background @ true weights
+    square: float  # background . background
+    overlap: float  # the staged row . background
+
+
+@record
 class Halves(Record):
     """See `input.halves`."""
 
@@ -388,6 +399,7 @@ class Encoder(Record):
 class Input(Record):
     encoder: Encoder
     background: Background
+    stream: Stream
     halves: Halves
     backlog: Backlog
 

@@ -1,6 +1,6 @@
 """Checked data, and the ways to walk through it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -27,6 +27,12 @@ def is_direct(X: Rows) -> bool:
     if is_csr(X):
         return bool(X.nnz <= 0.3 * X.shape[0] * X.shape[1])  # a fuller matrix is faster as dense pieces
     return X.dtype in _DIRECT and (X.strides[1] == X.itemsize or X.shape[1] == 1)
+
+
+def is_by_column(X: Rows) -> bool:
+    """Whether floats lie column after column, as in a data frame."""
+    floats = not is_csr(X) and X.dtype in (np.float32, np.float64) and X.flags.aligned
+    return bool(floats and X.strides[0] == X.itemsize and not is_direct(X))
 
 
 def as_dense(X: Rows, dtype: str) -> Array:
@@ -120,22 +126,27 @@ class Steps:
     rates: Array | None = None  # a factor on the learning rate for each step
     scales: Array | None = None  # a factor on each step's summed loss; None: 1 / rows
 
-    def pieces(self, rows: int, width: int) -> Iterator[tuple[slice, "Steps"]]:
-        """Cut into runs of whole steps with about PIECE_VALUES values each."""
-        size = max(PIECE_VALUES // width // self.batch_size, 1)
+    def pieces(self, rows: int, width: int, values: int = 0) -> Iterator[tuple[slice, "Steps"]]:
+        """Cut into runs of whole steps with about PIECE_VALUES values each, or `values` if that is more."""
+        size = max(max(PIECE_VALUES, values) // width // self.batch_size, 1)
         for first in range(0, self.count, size):
             last = min(first + size, self.count)
             rates, scales = (
-                None if values is None else values[first:last] for values in (self.rates, self.scales)
+                None if factors is None else factors[first:last] for factors in (self.rates, self.scales)
             )
             stop = rows if last == self.count else last * self.batch_size
             yield slice(first * self.batch_size, stop), Steps(self.batch_size, last - first, rates, scales)
 
 
-def direct_pieces(data: Data, steps: Steps, dtype: str) -> Iterator[tuple[Data, Steps]]:
+def direct_pieces(
+    data: Data, steps: Steps, gather: Callable[[Rows, Array | slice], Array]
+) -> Iterator[tuple[Data, Steps]]:
     """The work as it is if the kernels can read the rows, else in converted pieces."""
     if data.direct:
         yield data, steps
         return
-    for rows, part in steps.pieces(len(data), data.X.shape[1]):
-        yield data.piece(rows, as_dense(data.X[data.index(rows)], dtype)), part
+    # Scattered rows of a column-major matrix cost as much to read as all of them, so its pieces are few.
+    scattered = is_by_column(data.X) and data.subset is not None
+    values = min(data.X.size // 5, 32 * PIECE_VALUES) if scattered else 0
+    for rows, part in steps.pieces(len(data), data.X.shape[1], values):
+        yield data.piece(rows, gather(data.X, data.index(rows))), part

@@ -16,6 +16,7 @@ from ..data.rows import (
     Steps,
     as_dense,
     direct_pieces,
+    is_by_column,
     is_csr,
     is_direct,
     row_slices,
@@ -28,6 +29,7 @@ from ..spec.losses import RowLoss
 from ..spec.network import Spec
 from . import buffers, scanning, sources, strategy, threads
 from .buffers import address, ceil_div
+from .gathering import gather_rows
 from .int8 import Int8Parameters
 from .objective import describe_loss, describe_optimizer
 from .own_loss import compiled_loss
@@ -149,9 +151,17 @@ class Engine(Backend):
     def is_finite(self, X: Rows) -> bool:
         if is_csr(X) or X.dtype.kind != "f":
             return True
+        X = X.T if is_by_column(X) else X
         if is_direct(X):
             return scanning.is_finite(X, self.spec.dtype, self.spec.rescale[0], self.threads)
         return all(self.is_finite(as_dense(X[rows], self.spec.dtype)) for rows in row_slices(*X.shape))
+
+    def gather(self, X: Rows, rows: Array | slice) -> Array:
+        return (
+            gather_rows(X, rows, self.spec.dtype, self.threads)
+            if is_by_column(X)
+            else super().gather(X, rows)
+        )
 
     def outputs(self, X: Rows, depth: int, link: str) -> Array | None:
         if (stepper := self._stepper) is not None and stepper.owed:
@@ -169,8 +179,13 @@ class Engine(Backend):
         spec, training = self.spec, mode == layout.TRAIN
         if training and strategy.trains_by_row(self._parameters, data, steps):
             self._arrange(self._parameters.by_row | {0})
-        narrow = narrow_layers(spec, data, steps.batch_size) if training and NARROW_PAYS else frozenset()
-        background = None if 0 in narrow else strategy.find_background(self._parameters, data, steps, mode)
+        moves_all, clips = training and self._moves_all(), training and spec.optimizer.clip_norm is not None
+        narrow, background = frozenset[int](), None
+        if NARROW_PAYS and (training or mode == layout.STATISTICS):
+            narrow = narrow_layers(spec, data, steps.batch_size)
+        if 0 not in narrow:
+            plain = training and not (moves_all or clips)
+            background = strategy.find_background(self._parameters, data, steps, mode, plain)
         chosen = strategy.choose(
             self._parameters,
             data,
@@ -179,8 +194,8 @@ class Engine(Backend):
             norm,
             narrow=narrow,
             background=background is not None,
-            moves_all=training and self._moves_all(),
-            clips=training and spec.optimizer.clip_norm is not None,
+            moves_all=moves_all,
+            clips=clips,
             whole=linear,
             recurs=recurs,
             requested=self.threads,
@@ -278,7 +293,7 @@ class Engine(Backend):
         batch_size = min(batch_size, len(data))
         count = ceil_div(len(data), batch_size)
         steps = Steps(batch_size, count, scales=np.full(count, 1 / data.total_weight))
-        return direct_pieces(data, steps, self.spec.dtype)
+        return direct_pieces(data, steps, self.gather)
 
     def _sum_rows(self, data: Data) -> int:
         """Rows for a step that neither outlasts a turn by much nor converts too many values at once."""

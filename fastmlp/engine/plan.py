@@ -42,9 +42,8 @@ class Plan:
             job.clip = layout.Clip(
                 0, address(gradients), lines, space.new(lines // PIECE_LINES + 1, np.float64)
             )
-        self.totals = space.array(max(shards, 1) * TOTALS_STRIDE, np.float64).reshape(-1, TOTALS_STRIDE)[
-            :, :2
-        ]
+        totals = space.array(max(shards, 1) * TOTALS_STRIDE, np.float64)
+        self.totals = totals.reshape(-1, TOTALS_STRIDE)[:, :2]
         self.penalties = space.array(parameters.squares[-1], np.float64)
         job.totals, job.penalties = address(self.totals), address(self.penalties)
         loss_parameter = space.array(parameters.panels[-1] * space.lanes)
@@ -54,6 +53,12 @@ class Plan:
         workers = [space.worker(job, rank, shared) for rank, shared in enumerate(batches)]
         self.workers = (layout.Worker * most_threads)(*workers)
         self.address = ctypes.addressof(self.workers)
+        # Whether masks pay for the zeros of ReLU and dropout differs by CPU more than a formula can tell.
+        layers = ((layout.Layer * len(space.panels)).from_address(worker.layers) for worker in workers)
+        self.masks, self.maskable = (
+            threads.Toggle(),
+            [one for own in layers for one in own[1:] if one.has_zeros],
+        )
         self.targets: Array | None = None
         self.inputs: object = None  # keeps alive the arrays that the job points to
 
@@ -61,6 +66,8 @@ class Plan:
         """One compiled call."""
         steps, team, (count, rows) = self.job.steps, self.job.team, self.governor.choose()
         POOL.reserve(count)
+        if trial := bool(self.maskable) and self.masks.is_due(count):
+            self._use_masks(not self.masks.on)
         first, began = steps.next, time.perf_counter()
         self.kernel(self.address, count, max(int(rows / steps.batch_size), 1))
         seconds, done = time.perf_counter() - began, steps.next - first
@@ -71,7 +78,15 @@ class Plan:
             threads.make_room(count - team.size, count)
         if done:
             held_up = self.workers[0].member.stalls > done + 1
-            self.governor.report(count, done * steps.batch_size, seconds, held_up)
+            self.masks.report(trial, count, done * steps.batch_size, seconds)
+            if not trial:
+                self.governor.report(count, done * steps.batch_size, seconds, held_up)
+        if trial:
+            self._use_masks(self.masks.on)
+
+    def _use_masks(self, on: bool) -> None:
+        for layer in self.maskable:
+            layer.has_zeros = on
 
     def require_no_fault(self) -> None:
         """Report a row on which the caller's loss function failed."""

@@ -5,12 +5,13 @@ from time import perf_counter
 
 import numpy as np
 
-from ..data.rows import Array, Data, Rows, as_dense, is_csr, row_slices
+from ..data.rows import Array, Data, Rows, as_dense, is_by_column, is_csr, row_slices
 from ..kernels import layout
 from ..kernels.entries import compiled, predict
 from ..kernels.parallel.parts import TILE_ROWS
 from . import sources, threads
 from .buffers import address, ceil_div
+from .gathering import gather_rows
 from .pacing import Pacer
 from .parameters import Parameters
 from .pool import LINGER_SECONDS, POOL
@@ -107,7 +108,10 @@ class Serving:
             [slice(start, start + size) for start in range(0, rows, size)] if direct else row_slices(*X.shape)
         )
         for part in slices:
-            piece = X if direct and rows <= size else X[part] if direct else as_dense(X[part], dtype.name)
+            if is_by_column(X):
+                piece = gather_rows(X, part, dtype.name, most_threads)
+            else:
+                piece = X if direct and rows <= size else X[part] if direct else as_dense(X[part], dtype.name)
             if not self._call(
                 piece, CSR if is_csr(piece) else DENSE, output[part], depth, link, most_threads
             ):

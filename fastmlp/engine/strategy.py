@@ -14,11 +14,8 @@ PATHS = {"masks", "lists", "background", "halves", "by row", "deferred", "shards
 SECONDS_A_LINE = 0.15e-9  # roughly, for one row to meet one cache line of weights
 THREAD_STEP_SECONDS = 3e-6  # the least share of a step that repays its barriers
 FINE_STEP_SECONDS = 40e-6  # a shorter step is seldom faster on more threads
-MOST_SHARDS = 16
-HALVES_ROWS, HALVES_PANELS = (
-    8,
-    16,
-)  # the smallest batch and input that are worth halving
+MOST_SHARDS, SMALL_LINES = 16, 8192
+HALVES_ROWS, HALVES_PANELS = 8, 16  # the smallest batch and input that are worth halving
 BY_ROW_PANELS = 16  # one row at a time is faster on weights by row, but a wider dense tile would be slower
 MOST_WINDOW, WINDOW_LINES = 32, 2**24  # steps, and updates of a line: a window runs without a pause
 STAGED_BYTES = 2**27  # each thread stages the batch for itself, so this limits the threads beyond two
@@ -43,9 +40,13 @@ def trains_by_row(parameters: Parameters, data: Data, steps: Steps) -> bool:
     return streams or is_csr(data.X)
 
 
-def find_background(parameters: Parameters, data: Data, steps: Steps, mode: int) -> sources.Background | None:
-    worthwhile = steps.batch_size >= HALVES_ROWS and mode != layout.INPUT_GRADIENT and "background" in PATHS
-    return sources.find_background(data, parameters.spec) if worthwhile else None
+def find_background(
+    parameters: Parameters, data: Data, steps: Steps, mode: int, plain: bool
+) -> sources.Background | None:
+    """`plain`: a step changes only the weights that have a gradient, and at once."""
+    streams = plain and steps.batch_size == 1 and "lists" in PATHS  # see `kernels.input.stream`
+    worthwhile = streams or (steps.batch_size >= HALVES_ROWS and mode != layout.INPUT_GRADIENT)
+    return sources.find_background(data, parameters.spec) if worthwhile and "background" in PATHS else None
 
 
 def _split_batch(parameters: Parameters, rows: int, backward: bool) -> tuple[int, int]:
@@ -56,8 +57,10 @@ def _split_batch(parameters: Parameters, rows: int, backward: bool) -> tuple[int
     # A shard pays for a gradient of its own, so it needs more rows the deeper the products are.
     if rows < max(64, 2 * (lines // sum(parameters.panels[1:]))) or "shards" not in PATHS:
         return 0, rows
-    least, block = (64, 64) if lines <= 512 else (512, 128 if lines <= 8192 else 512)
+    least, block = (64, 64) if lines <= 512 else (128, 128) if lines <= SMALL_LINES else (256, 256)
     shards = max(min(rows // least, MOST_SHARDS, 2**21 // lines), 2)
+    if lines > SMALL_LINES and shards < MOST_SHARDS:  # its panels keep more threads busy
+        return 0, rows
     return 1 << shards.bit_length() - 1, block
 
 
@@ -89,7 +92,7 @@ def choose(
 
     divisible = 0 not in narrow and not parameters.spec.whole_input
     tapers = divisible and inputs >= max(2 * units, HALVES_PANELS) and "halves" in PATHS
-    halves = background or (tapers and steps.batch_size >= HALVES_ROWS and not shards and not to_input)
+    halves = steps.batch_size >= HALVES_ROWS and (background or (tapers and not shards and not to_input))
     defers = csr and moves_all and not (shards or clips)
     longest = MOST_WINDOW if "deferred" in PATHS else 1
     window = min(WINDOW_LINES // parameters.lines + 1, longest) if defers else 0
@@ -99,7 +102,7 @@ def choose(
     fine = step_seconds < FINE_STEP_SECONDS
     most = min(
         threads.allowed(requested, threads.LONG if recurs and not fine else step_seconds * steps.count),
-        int(step_seconds / THREAD_STEP_SECONDS) or 1,
+        1 << int(step_seconds / THREAD_STEP_SECONDS / 2).bit_length(),
         shards or max(STAGED_BYTES // (entries * 8 + 1 if csr else block * inputs * layout.PANEL_BYTES), 2),
     )
     needs = Needs(mode, norm, block, csr, halves, window, entries, "masks" in PATHS, "lists" in PATHS, narrow)

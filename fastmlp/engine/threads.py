@@ -10,6 +10,7 @@ from .pool import POOL
 THREAD_SECONDS = 150e-6  # the least work that repays waking a helper
 SHORT, LONG = 0.001, 0.05  # a trial and a full turn, in seconds; Python sees Ctrl-C between turns
 TRIAL_SHARE = 0.04  # of the time may be lost to trying a worse number of threads
+TOGGLE_PAUSE, TOGGLE_GAIN = 0.04, 0.97  # seconds between trials at first, and the share of the time that wins
 
 
 @functools.lru_cache(maxsize=1)
@@ -91,3 +92,22 @@ class Governor:
         self.lowest[threads] = min(self.lowest.get(threads, math.inf), seconds / rows)
         lost = seconds - rows * min(self.cost.values())
         self.wait[threads] = max(5 * SHORT, min(lost / TRIAL_SHARE, 2.0))
+
+
+class Toggle:
+    """Keeps the faster of two ways that give the same bits, by trying the other for a turn now and then."""
+
+    def __init__(self) -> None:
+        self.on, self.wait, self.pause = True, TOGGLE_PAUSE, TOGGLE_PAUSE
+        self.last: tuple[int, float] | None = None  # the threads of the last turn, and its seconds a row
+
+    def is_due(self, threads: int) -> bool:
+        return self.wait <= 0 and self.last is not None and self.last[0] == threads
+
+    def report(self, trial: bool, threads: int, rows: int, seconds: float) -> None:
+        if not trial or self.last is None:
+            self.wait, self.last = self.wait - seconds, (threads, seconds / rows)
+            return
+        won = seconds / rows < TOGGLE_GAIN * self.last[1]
+        self.on, self.last = self.on != won, None
+        self.wait = self.pause = TOGGLE_PAUSE if won else min(3 * self.pause, 2.0)  # noise is soon put right

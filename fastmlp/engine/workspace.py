@@ -197,6 +197,8 @@ class Workspace(Arena):
             equip_encoder(self, first.encoder, needs.backward)
         first.background.levels = self.new(self.lines, fill=1)
         first.background.product = self.new(self.panels[1] * self.lanes)
+        if needs.rows == 1:
+            first.stream.owed, first.stream.lift = (self.new(self.panels[1] * self.lanes) for _ in range(2))
         if needs.halves:
             lists = [self._lists(needs.rows, needs.entries) for _ in range(2)]
             first.halves.lists = self.records(layout.Lists, lists)

@@ -31,14 +31,18 @@ def _room_in_cgroups() -> Iterator[int]:
             yield max(limit - sum(int(usage.get(name, 0)) for name in counted), 0)
 
 
-def require_memory(size: int, purpose: str) -> None:
-    """Refuse `size` bytes at once if the machine has not got them, rather than be killed later."""
-    if size < 2**28:
-        return
+def _free_memory() -> int:
     import psutil  # which reports the host's memory, even in a container
 
-    available = min([psutil.virtual_memory().available, *_room_in_cgroups()])
-    if size > available:
-        raise MemoryError(
-            f"{purpose} needs {size / 2**30:,.1f} GiB of memory, and {available / 2**30:,.1f} GiB is free"
-        )
+    return int(min([psutil.virtual_memory().available, *_room_in_cgroups()]))
+
+
+def has_room(size: int) -> bool:
+    return size <= _free_memory()
+
+
+def require_memory(size: int, purpose: str) -> None:
+    """Refuse `size` bytes at once if the machine has not got them, rather than be killed later."""
+    if size >= 2**28 and not has_room(size):
+        free = _free_memory() / 2**30
+        raise MemoryError(f"{purpose} needs {size / 2**30:,.1f} GiB of memory, and {free:,.1f} GiB is free")

@@ -1,17 +1,21 @@
 """One pass over the data: the same for every backend."""
 
+import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ..backend import Backend, Totals
-from ..data.rows import Data, Steps, as_dense, direct_pieces
+from ..data.rows import Data, Rows, Steps, compact, direct_pieces, is_by_column
 from ..spec import options
 from ..spec.distortion import Distortion
+from ..spec.memory import has_room
 from .schedules import CONSTANT, Schedule
 
 SHUFFLE, SPLIT, CALIBRATE, WARP, INITIALISE = range(5)  # independent random streams of one seed
+COPY_EPOCHS = 3  # from here on, gathering rows out of columns in each epoch costs several times one copy
 
 
 def stream(seed: int, purpose: int, position: int = 0) -> np.random.Generator:
@@ -63,13 +67,26 @@ def batch_scales(data: Data, steps: Steps) -> np.ndarray | None:
     return np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
 
 
+def readied(backend: Backend, X: Rows, epochs: int) -> Rows:
+    """X in a form that saves converting it in every epoch, where that is worth a copy."""
+    if is_by_column(X) and epochs >= COPY_EPOCHS and not _is_mapped(X) and has_room(4 * X.nbytes):
+        return backend.gather(X, slice(None))
+    return compact(X) if epochs > 1 else X
+
+
+def _is_mapped(X: Any) -> bool:
+    while isinstance(X, np.ndarray):
+        X = X.base
+    return isinstance(X, mmap.mmap)
+
+
 def run_pass(
     backend: Backend, data: Data, steps: Steps, distortion: Distortion | None = None
 ) -> Iterator[Totals]:
     """Train on the rows in their order, yielding the totals so far now and then."""
     before = Totals(0, 0.0, 0.0)
     if distortion is None:
-        pieces = direct_pieces(data, steps, backend.spec.dtype)
+        pieces = direct_pieces(data, steps, backend.gather)
     else:
         notes: dict[str, object] = {}
         pieces = (
@@ -86,6 +103,6 @@ def run_pass(
 def distorted(backend: Backend, data: Data, rows: slice, distortion: Distortion) -> Data:
     images = data.select(np.arange(rows.start, rows.stop))
     if not (images.direct and isinstance(data.X, np.ndarray)):
-        images = Data(as_dense(data.X[images.subset], backend.spec.dtype))
+        images = Data(backend.gather(data.X, data.index(rows)))
     seed = int(stream(backend.spec.seed, WARP, backend.steps_taken).integers(2**32))
     return data.piece(rows, backend.distort(images, distortion, seed))

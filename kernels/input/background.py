@@ -8,7 +8,7 @@ row, so there the background is ones and each row has a level of its own.
 
 from ..compiler.jit import inline, kernel
 from ..compiler.memory import at, lanes_of, load, store
-from ..compiler.vector import Vector, first_lane, iota, minimum, splat, sum_lanes, true_lanes, where
+from ..compiler.vector import Pointer, Vector, first_lane, iota, minimum, splat, sum_lanes, true_lanes, where
 from ..layout import DENSE, Matrix, Operand, Worker
 from ..matmul.products import multiply_part
 
@@ -26,12 +26,11 @@ def would_round_away(background: Vector, x: Vector) -> Vector:
 
 
 @kernel
-def multiply_background(worker: Worker) -> None:
-    """background.product = background.row @ first weights"""
+def multiply_background(worker: Worker, product: Pointer, first: int, last: int) -> None:
+    """The panels `first:last` of product = background.row @ first weights."""
     background, layer, lanes = worker.input.background, worker.layers[1], lanes_of(worker.scratch)
     row = Operand(DENSE, layer.inputs, Matrix(background.row, lanes, lanes), layer.nonzeros)
-    product = Matrix(background.product, lanes, lanes)
-    multiply_part(row, layer.weight, product, worker.bare, (0, 1, 0, layer.panels))
+    multiply_part(row, layer.weight, Matrix(product, lanes, lanes), worker.bare, (0, 1, first, last))
 
 
 @inline
@@ -66,5 +65,5 @@ def take_out_levels(worker: Worker) -> bool:
     version = background.version[0]
     if found and (version < 0 or version != background.version_seen):
         background.version_seen = version
-        multiply_background(worker)
+        multiply_background(worker, background.product, 0, worker.layers[1].panels)
     return found

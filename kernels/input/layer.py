@@ -13,6 +13,7 @@ from ..ops.dense import (
     my_part,
     prepare_epilogue,
     prepare_input,
+    product_part,
 )
 from ..ops.update import dense_update, sum_gradient
 from ..parallel.parts import share_rows
@@ -23,6 +24,7 @@ from .deferred import catch_up, update_present
 from .encoder import encode, encode_backward
 from .halves import multiply_half, update_half
 from .staging import stage_rows
+from .stream import stream_forward, stream_update
 
 
 @kernel
@@ -79,15 +81,18 @@ def input_forward(worker: Worker) -> bool:
         meet(worker)
         _complete(worker)
         return True
-    part, form, finite, lacks_background = my_part(worker, layer), LISTED, True, False
+    part, form, finite, lacks_background = product_part(worker, layer), LISTED, True, False
     if source.kind != CSR:
         finite = _stage(worker)
-        if worker.job.mode == PREDICT and is_set(worker.input.background.row):
+        lacks_background = is_set(worker.input.background.row)
+        if lacks_background and worker.job.mode == PREDICT:
             lacks_background = take_out_levels(worker)
+        elif lacks_background:
+            stream_forward(worker, part[2], part[3])
         form = prepare_input(worker, inputs, part)
     x = Operand(form, inputs.units, inputs.output, inputs.nonzeros)
     if lacks_background:
-        multiply_part(x, layer.weight, layer.z, worker.bare, part)
+        multiply_part(x, layer.weight, layer.z, worker.bare, my_part(worker, layer))
         _complete(worker)
     else:
         forward_part(worker, x, layer, part)
@@ -114,9 +119,12 @@ def input_backward(worker: Worker) -> None:
             update_half(worker, half)
     else:
         dense_update(worker, inputs, layer, worker.job.source.kind == CSR or is_listed(worker, inputs))
+        if is_set(worker.input.background.row):
+            _, _, first, last = my_part(worker, layer)
+            stream_update(worker, first, last)
 
 
 @inline
 def is_up_to_date(worker: Worker) -> bool:
     """Whether no update is put off, so that a call may end here."""
-    return worker.input.backlog.steps == 0
+    return worker.input.backlog.steps == 0 and worker.input.stream.steps == 0
