@@ -3,11 +3,12 @@
 import contextlib
 import copy
 import dataclasses
+import math
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,10 +20,14 @@ from .spec import options
 from .spec.distortion import Distortion
 from .spec.losses import RowLoss
 from .spec.memory import require_memory
-from .spec.network import Spec, from_json, to_json
+from .spec.network import SCALE_FREE_LOSSES, Spec, from_json, to_json
 from .training import calibration, own_gradients, passes
 
+if TYPE_CHECKING:
+    from .quantization import Quantization
+
 MAX_THREADS = 256
+NOTED_ROWS = 1024
 Metric = Callable[[Any, Any], float]
 MakeBackend = Callable[[Spec], Backend]
 
@@ -56,12 +61,15 @@ def _network_of(learner: "Learner") -> object:
 class Learner:
     """What `MLP`, the estimators and the Dask tasks are built on. Only it and `training` use a backend."""
 
+    quantization: "Quantization | None" = None
+
     def __init__(self, spec: Spec, make_backend: MakeBackend = make_engine) -> None:
         spec.require_room()
         self.backend, self.make_backend = make_backend(spec), make_backend
         self.passes = 0  # over data; the position in the stream of shuffles
         self.names = Names()
         self.metadata: dict[str, Any] = {}  # the caller's own JSON, saved with the model
+        self.fitted_error: float | None = None  # see `note_error`
         self.lock, self._edition, self._dtype = threading.RLock(), 0, np.dtype(spec.dtype)
         self._asking = False  # `step` is waiting for the caller's gradient
         self._tried: RowLoss | None = None  # the loss function whose gradient has been checked
@@ -76,6 +84,9 @@ class Learner:
         if self._asking:
             raise RuntimeError("the gradient function of `step` may use the model, but not change it")
         return self._edition
+
+    def require_float(self, action: str) -> None:
+        """Refuse, if the model is quantised."""
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
@@ -151,14 +162,21 @@ class Learner:
         """Overwrite the arrays that `state` names, unchecked."""
         with self.changing():
             self.backend.write(state, slot)
+            self.fitted_error = None
 
     def live_state(self) -> State:
         """Like `read`, but views: writing to them changes the model, and training changes them."""
         with self.changing():
             return self.backend.live_state()  # type: ignore[attr-defined, no-any-return]
 
+    def reclaim(self) -> bool:
+        """Go back to the faster layout, unless a view from `live_state` is still alive."""
+        with self.changing():
+            return self.backend.reclaim()  # type: ignore[attr-defined, no-any-return]
+
     def blend(self, other: "Learner", share: float) -> None:
         """Move the state a share of the way to that of another model of the same network."""
+        other.require_float("give its weights")
         if _network_of(self) != _network_of(other):
             raise ValueError("the two models must have the same inputs, layers, scaling and dtype")
         with other.lock:  # one lock at a time, or two threads could wait for each other
@@ -166,6 +184,7 @@ class Learner:
             scaling = other.spec.standardize and other.backend.read(0, tuple(other.spec.scaling_shapes))
         with self.changing():
             self.backend.blend(snapshot, share)
+            self.fitted_error = None
             if scaling:  # it is not trained, so it is taken whole
                 self.backend.write(scaling)
             self.names = self.names if any(self.names) else other.names
@@ -245,6 +264,18 @@ class Learner:
         with self.lock:
             return self.backend.score(data)
 
+    def note_error(self, data: Data) -> None:
+        """After a fit of one target, keep its RMSE on some rows, or a bound below that, for `quantize`."""
+        spec = self.spec
+        if spec.loss.name in SCALE_FREE_LOSSES and spec.outputs == 1:
+            weights = None if data.weights is None else data.weights[data.index(slice(None))]
+            rows = np.arange(len(data)) if weights is None else np.flatnonzero(weights)
+            loss = self.score(data.select(rows[:: len(rows) // NOTED_ROWS + 1])).loss
+            error = math.sqrt(2 * loss) if spec.loss.name in ("squared_error", "huber") else loss
+            if spec.scales_targets:
+                error *= abs(self.backend.read(0, ("target.spread",))["target.spread"].item())
+            self.fitted_error = error if math.isfinite(error) else None
+
     def figures(self, data: Data, metrics: Mapping[str, Metric]) -> dict[str, float]:
         """The loss, accuracy and other metrics of checked data."""
         totals, spec = self.score(data), self.spec
@@ -268,6 +299,7 @@ class Learner:
 
     def input_gradients(self, data: Data, linear: bool) -> Array:
         """For each row, the gradient in X of its loss or, if `linear`, of y dotted with the outputs."""
+        self.require_float("be differentiated")
         spec = self.spec
         require_memory(len(data) * spec.inputs * self._dtype.itemsize, "the gradient of X")
         result = np.empty((len(data), spec.inputs), spec.dtype)
@@ -284,6 +316,7 @@ class Learner:
 
     def train_pass(self, data: Data, steps: Steps, distortion: Distortion | None = None) -> Iterator[Totals]:
         """Train on the rows in their order, yielding the totals so far now and then."""
+        self.fitted_error = None
         return passes.run_pass(self.backend, data, steps, distortion)
 
     def train_batch(self, data: Data, gradient: Gradient | None = None) -> Totals | None:
@@ -296,7 +329,7 @@ class Learner:
                 self._edition |= 1
                 if self.backend.spec.standardize:
                     self.learn_scaling(lambda: scaling.measure(self.spec, data))
-                self._asking = gradient is not None
+                self._asking, self.fitted_error = gradient is not None, None
                 totals = self.backend.train_batch(data, gradient)
             finally:
                 self._asking, self._edition = False, outer + 2
@@ -335,6 +368,7 @@ class Learner:
             "optimizer_state": optimizer_state,
             "steps": self.backend.steps_taken * optimizer_state,
             "passes": self.passes,
+            "fitted_error": self.fitted_error,
             "feature_names": checked_names("feature", self.names.features, spec.inputs, "inputs"),
             "target_names": _target_names(self.names.targets, spec),
             "metadata": copy.deepcopy({**self.metadata}),
@@ -353,6 +387,10 @@ class Learner:
         cls, header: dict[str, Any], arrays: State, make_backend: MakeBackend = make_engine
     ) -> "Learner":
         """The model that `pack` described. Its arrays are checked before anything is allocated."""
+        if "quantization" in header:
+            from .quantization import QuantizedLearner
+
+            return QuantizedLearner.opened(header, arrays, make_backend)
         spec, slots = _unpacked(header, arrays)
         learner = cls(spec, make_backend)
         learner._take(header, slots)
@@ -371,6 +409,8 @@ class Learner:
             checked_names("feature", header["feature_names"], spec.inputs, "inputs"),
             _target_names(header.get("target_names"), spec),
         )
+        error = header.get("fitted_error")
+        self.fitted_error = None if error is None else options.real("fitted_error", error, 0, math.inf)
         for slot, state in enumerate(slots):
             self.backend.write(state, slot)
         self.backend.steps_taken, self.passes, self.names, self.metadata = steps, done, names, metadata

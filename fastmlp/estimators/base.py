@@ -16,6 +16,7 @@ from ..data.rows import Array, Data, Rows, State
 from ..io import files, migration, values
 from ..learner import Learner
 from ..model import MLP, as_model
+from ..quantization import Quantization, quantize
 from ..spec.network import Spec
 from . import inputs, lbfgs, stochastic
 from .parameters import check_parameters
@@ -27,6 +28,8 @@ def _weight_list(kind: int, name: str, meaning: str) -> property:
     def read(self: "Estimator") -> Sequence[Array]:
         if "_weights" not in self.__dict__:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if self.quantization:
+            raise AttributeError(f"a quantised estimator has no {name}: use the one that it came from")
         return self._weights.shown()[kind]
 
     def assign(self: "Estimator", arrays: Sequence[Array]) -> None:
@@ -132,6 +135,7 @@ class Estimator(Settings):
     def _continued_network(self) -> Learner:
         """The fitted weights, under the activation, dropout and loss that the parameters name now."""
         learner = self._network()
+        learner.require_float("be trained further")
         spec = learner.spec
         layers = self._layers(spec.widths)
         if layers[0].batch_norm != spec.batch_norm:
@@ -191,6 +195,8 @@ class Estimator(Settings):
                     lbfgs.solve(self, learner, data)
                 else:
                     stochastic.solve(self, learner, data, held, rng, incremental)
+                if not incremental:
+                    learner.note_error(data)
         except BaseException:
             self.__dict__ = before
             raise
@@ -240,6 +246,24 @@ class Estimator(Settings):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._unpack(*(state["packed"] if "packed" in state else migration.estimator_state(state)))
+
+    def quantize(self, X: Any, y: Any = None) -> Self:
+        """A read-only copy with 8-bit weights, fitted to sample rows. docs/serving.md describes it."""
+        learner = self._network()
+        if y is None or self._takes_labels:
+            X, y = inputs.rows_to_predict(self, aligned("X", X, self._names.features)), None
+        else:
+            X, y = self._read(X, y, first=False)
+        attributes = {name: value for name, value in vars(self).items() if name != "_weights"}
+        small = type(self).__new__(type(self))
+        small.__dict__ = copy.deepcopy(attributes) | {"_weights": Weights(quantize(learner, X, y))}
+        return small
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """What `quantize` did to make this estimator, if it did."""
+        learner = self._weights.learner if self.__sklearn_is_fitted__() else None
+        return learner.quantization if learner else None
 
     def to_model(self) -> MLP:
         """An independent copy of the fitted network. Two classes have one logistic output."""

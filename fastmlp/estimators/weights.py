@@ -1,7 +1,9 @@
 """`coefs_` and `intercepts_`: lists that can be read, edited and replaced, over the engine's own storage."""
 
+import contextlib
 import itertools
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -14,6 +16,7 @@ from ..learner import Learner
 from ..spec.network import part_of
 
 COEFS, INTERCEPTS = range(2)
+MOST_PATIENCE = 200  # predictions, which cost about what changing the layout twice does
 Build = Callable[[Sequence[int], Any, int], Learner]  # from widths, a type and a seed
 
 
@@ -46,38 +49,66 @@ class Weights:
     The lists start as views of the engine's storage, so edits in place cost nothing. Once they hold any
     other array, they are copied into a network of its own before each use: arrays that were handed out
     earlier keep their values, and later edits to the caller's arrays are seen.
+
+    Views need a layout that predicts more slowly, so they are given up when the caller has let go of them.
+    That waits longer each time, for the sake of a caller who keeps coming back.
     """
 
     def __init__(self, learner: Learner | None) -> None:
         self.learner = learner
         self.lists: list[list[Array]] | None = None if learner else [[], []]
         self.views: list[Array] = []
+        self.own_references = 0  # to the lists and the views
+        self.lent, self.uses, self.patience = False, 0, 0  # `uses` counts from when they were last shown
 
     def shown(self) -> Sequence[Sequence[Array]]:
-        if self.lists is None:
-            learner = cast(Learner, self.learner)
-            if learner.spec.batch_norm:
-                return _folded(learner)
-            lists = _as_lists(learner.live_state(), len(learner.spec.layers))
-            self.views, self.lists = [*lists[COEFS], *lists[INTERCEPTS]], lists
-        return self.lists
+        learner, self.uses = self.learner, 0
+        with learner.lock if learner else contextlib.nullcontext():
+            if self.lists is None:
+                assert learner is not None
+                if learner.spec.batch_norm:
+                    return _folded(learner)
+                self.lists = _as_lists(learner.live_state(), len(learner.spec.layers))
+                self.views = [*self.lists[COEFS], *self.lists[INTERCEPTS]]
+                self.own_references, self.lent = self._references(), True
+            return self.lists
+
+    def _references(self) -> int:
+        """Lists take no weak references, so only their counts can tell whether the caller holds one."""
+        return sum(map(sys.getrefcount, (self.lists, *(self.lists or ()), *self.views)))
+
+    def _reclaim(self) -> None:
+        self.uses += 1
+        if self.uses <= self.patience:
+            return
+        learner = cast(Learner, self.learner)
+        self.uses, self.patience = 0, min(4 * self.patience + 1, MOST_PATIENCE)
+        with learner.lock:
+            if self.views and self._references() == self.own_references and not self._replaced():
+                self.lists, self.views = None, []
+            if self.lists is None:
+                self.lent = not learner.reclaim()  # the caller may still hold a view of a view
 
     def assigned(self, kind: int, arrays: Sequence[Array]) -> "Weights":
         """These weights with one list replaced. Shapes are checked on use, when both have been set."""
         other = Weights(self.learner)
         other.lists, other.views = cast(list[list[Array]], list(self.shown())), self.views
+        other.own_references, other.lent = self.own_references, self.lent
         other.lists[kind] = arrays if isinstance(arrays, list) else list(arrays)
         return other
 
     def _replaced(self) -> bool:
-        if self.lists is None:
+        views, lists = self.views, self.lists  # another thread may give them up meanwhile
+        if lists is None:
             return False
-        arrays = self.lists[COEFS] + self.lists[INTERCEPTS]
-        return not (0 < len(arrays) == len(self.views) and all(map(operator.is_, arrays, self.views)))
+        arrays = lists[COEFS] + lists[INTERCEPTS]
+        return not (0 < len(arrays) == len(views) and all(map(operator.is_, arrays, views)))
 
     def current(self, build: Build) -> Learner:
         """The network, with the values that the lists hold now."""
         if self.lists is None or not self._replaced():
+            if self.lent:
+                self._reclaim()
             return self.learner  # type: ignore[return-value]
         coefs, intercepts = ([checks.numbers("each weight", a) for a in arrays] for arrays in self.lists)
         if not 0 < len(coefs) == len(intercepts) or any(coef.ndim != 2 for coef in coefs):
@@ -93,7 +124,7 @@ class Weights:
             learner.write(checks.state(state, learner.spec.shapes, dtype))
         except ValueError as error:
             raise ValueError(f"coefs_ and intercepts_ do not make a network: {error}") from None
-        self.learner, self.views = learner, []
+        self.learner, self.views, self.lent = learner, [], False
         return learner
 
     def trained(self, learner: Learner) -> "Weights":

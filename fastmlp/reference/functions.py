@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..backend import loss_failure
-from ..data.rows import Array
-from ..kernels.layout import LARGEST, TERMS, TINY
+from ..data.rows import Array, State
+from ..kernels.layout import BYTE, INPUT_NORM, LARGEST, LEAST_SIZE, RUN, TERMS, TINY
 from ..spec.layers import Dense
 from ..spec.losses import Loss, RowLoss
 
@@ -99,6 +99,15 @@ LINKS: dict[str, Any] = {
     "exp": np.exp,
     "argmax": lambda z: z.argmax(axis=1)[:, None],
 }
+
+
+def int8_product(x: Array, layer: State) -> Array:
+    """A quantised layer's product. Each row is rounded on a scale of its own, and the sums are exact."""
+    x = (x - layer["center"]) * layer["factor"]
+    runs = np.pad(x.astype(np.float64), ((0, 0), (0, -x.shape[1] % RUN))).reshape(len(x), -1, RUN // 4, 2, 2)
+    norm = np.sqrt(np.square(runs).sum(axis=(2, 4)).max(axis=(1, 2)))
+    scale = np.maximum(abs(x).max(axis=1, initial=LEAST_SIZE) / BYTE, norm / INPUT_NORM)[:, None]
+    return (np.rint(x / scale) @ layer["weight"] * scale * layer["scale"]).astype(x.dtype)  # type: ignore[no-any-return]
 
 
 def narrow_product(a: Array, b: Array, run: int = TERMS, least: int = 1) -> Array:

@@ -11,9 +11,17 @@ from ..kernels.layout import BLOCK_ROWS
 from ..precision import narrow_layers
 from ..spec.distortion import KNOTS, Distortion, knot_weights
 from ..spec.layers import EPS
-from ..spec.network import Spec
+from ..spec.network import Spec, part_of
 from ..spec.optimizers import Adam
-from .functions import LINKS, activate, loss_and_slope, narrow_product, own_loss_and_slope, uniform
+from .functions import (
+    LINKS,
+    activate,
+    int8_product,
+    loss_and_slope,
+    narrow_product,
+    own_loss_and_slope,
+    uniform,
+)
 from .inputs import encode
 
 MOMENTUM = 0.1
@@ -39,7 +47,10 @@ class Reference(Backend):
         tape: list[Any] = []
         for i, layer in enumerate(spec.layers[:depth]):
             weight, normalized, inv_std = state[f"{i}.weight"], None, None
-            z = narrow_product(x, weight) if i in narrow else x @ weight
+            if i in spec.int8_layers:
+                z = int8_product(x, part_of(state, i))
+            else:
+                z = narrow_product(x, weight) if i in narrow else x @ weight
             if layer.batch_norm:
                 mean, var = running_mean, running_var = state[f"{i}.running_mean"], state[f"{i}.running_var"]
                 if momentum is not None:

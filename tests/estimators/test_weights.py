@@ -10,6 +10,7 @@ from sklearn import neural_network
 
 import fastmlp
 from fastmlp import MLPClassifier, MLPRegressor
+from tests import support
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -141,3 +142,41 @@ def test_from_sklearn_refuses_other_things():
         MLPClassifier.from_sklearn(fitted(neural_network))
     with pytest.raises(ValueError, match="not fitted"):
         MLPClassifier.from_sklearn(neural_network.MLPClassifier())
+
+
+def layout_of(estimator):
+    """After enough predictions: the layers that lie row after row, and whether edits may come unannounced."""
+    for _ in range(500):
+        estimator.predict(np.ones((1, estimator.n_features_in_)))
+    engine = estimator._weights.learner.backend
+    return set(engine._parameters.by_row), engine._version[0] < 0
+
+
+@pytest.mark.parametrize(
+    "hold", [lambda coefs: coefs, lambda coefs: coefs[0], lambda coefs: coefs[0][:, :9].T]
+)
+def test_the_fast_layout_returns_when_the_caller_lets_go(hold):
+    X, y = support.problem(200, 100)
+    X[:, :70] = -0.4  # a background, whose product with the weights is kept between calls
+    estimator = MLPClassifier((64,), random_state=0).partial_fit(X, y, classes=[0, 1, 2])
+    before, held = estimator.predict_proba(X), hold(estimator.coefs_)
+    assert layout_of(estimator) == ({0, 1}, True)
+    np.testing.assert_array_equal(estimator.predict_proba(X), before)
+    held[0] *= 3
+    edited = estimator.predict_proba(X)
+    assert abs(edited - before).max() > 1e-3
+    del held
+    assert layout_of(estimator) == (set(), False)
+    np.testing.assert_array_equal(estimator.predict_proba(X), edited)
+    estimator.coefs_[1] = estimator.coefs_[1] * 0
+    assert np.ptp(estimator.predict_proba(X), axis=0).max() == 0
+
+
+def test_a_caller_who_keeps_reading_the_weights_does_not_keep_moving_them():
+    X, y = support.problem()
+    estimator, layouts = MLPClassifier((8,)).partial_fit(X, y, classes=[0, 1, 2]), []
+    for _ in range(50):
+        estimator.coefs_[0][0, 0] += 1
+        estimator.predict(X)
+        layouts.append(estimator._weights.learner.backend._parameters)
+    assert len(set(map(id, layouts))) <= 2
