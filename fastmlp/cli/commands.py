@@ -87,13 +87,14 @@ def _serve(args: Namespace, report: Report) -> None:
         handler, model = arrays, fastmlp.load(args.model)
         model.threads = args.threads
     else:
+        from ..reference.network import Reference
         from ..tabular.storage import Saved
         from . import tables
 
         if args.dataset is not None or Path(args.source).is_dir():
             raise ValueError(f"{args.model} is a model of a table, and {args.source} is not a table")
         refuse_flags(args, IMAGE_FLAGS, "a model of a table")
-        handler, model = tables, Saved.load(args.model)
+        handler, model = tables, Saved.load(args.model, Reference)
     if args.command == "evaluate":
         handler.evaluate(model, args, report)
     else:

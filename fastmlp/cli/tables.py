@@ -19,6 +19,13 @@ from .arguments import refuse_flags
 from .console import Report, count, note
 from .table_input import kept_columns, read_for, target_names
 
+NUMPY_ROWS = 100
+
+
+def _ready_for(rows: int, model: Saved, args: Namespace) -> Saved:
+    """The model comes on NumPy, which has answered for a few rows before Numba could be imported."""
+    return model if rows <= NUMPY_ROWS and not args.explain else Saved.load(args.model)
+
 
 def _thresholded(model: Saved, shares: Array, given: tuple[str | None, float]) -> Array:
     """The position of a class wherever it is at least so likely, and elsewhere of the likeliest other."""
@@ -51,7 +58,7 @@ def predict(model: Saved, args: Namespace) -> Columns:
     elif args.probabilities or args.threshold is not None:
         raise ValueError(f"{args.model} predicts a number, and so gives no probabilities")
     frame, schema = read_for(model, args, [])
-    kept, table = kept_columns(args, frame), schema.read(frame)
+    kept, table, model = kept_columns(args, frame), schema.read(frame), _ready_for(len(frame), model, args)
     predicted = model.predictor.predict(table, args.threads)
     if model.classes is None:
         outputs: dict[str, Any] = {f"_{name}": i for i, name in enumerate(model.targets or ())} or {"": 0}
@@ -147,4 +154,5 @@ def evaluate(model: Saved, args: Namespace, report: Report) -> None:
     )
     y = pd.DataFrame({name: reading.typed(column, forms[name]) for name, column in cells.items()})
     rows = targets.present(y, report, [] if model.classes is None else model.classes.tolist())
+    model = _ready_for(len(frame), model, args)
     score(model, model.predictor.predict(schema.read(frame[rows]), args.threads), y[rows], report)

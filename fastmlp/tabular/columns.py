@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,19 +21,16 @@ from .values import CellError, Dates, Form, Labels, Numbers
 
 Result = TypeVar("Result")
 MOST_STRAYS = 20  # distinct cells, and at most a tenth, that may be neither numbers nor dates among them
+UNLIKELY = 1e-4  # a batch that training makes less likely than this has changed
 FILE_ROW = "data row"  # the name of an index that holds positions in a file
 TEXT_LENGTH = 2_000  # characters from which words are read
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"  # Thai to Korean
 _LOST_LEVELS = {"none", "na", "n/a", "null", "nan", "<na>", "#n/a"}  # which pandas reads as gaps
 
 
-class Reading(NamedTuple):
-    """What one cell gives."""
-
-    value: float  # to compare with the column's `span`: the number or the level's position; NaN for a gap
-    measures: Sequence[float] = ()
-    flags: Sequence[int] = ()
-    levels: Sequence[int] = ()
+# What one cell gives: a value, and its measures, flags and levels. The value is compared with the column's
+# `span`: it is the number or the level's position, or NaN for a gap.
+Reading = tuple[float, Sequence[float], Sequence[int], Sequence[int]]
 
 
 @dataclass
@@ -157,9 +154,9 @@ class Column:
     name: str
     phrase: str  # for people
     missing: Sequence[str] = ()  # further cells that are gaps
-    span: Sequence[float] | None = None  # a `value` beyond these two is unlike those of training
+    span: Sequence[float] = (-1e308, 1e308)  # a `value` beyond these two is unlike those of training
     gaps: float = 1.0  # the chance of a gap
-    novelty: float = 1.0  # and of a value beyond the span
+    novelty: float = 1.0  # and of a new level
 
     width = 0  # how many flags there are
 
@@ -174,7 +171,21 @@ class Column:
         return self._cell(self.unless_missing(cell) if self.missing else cell)
 
     def _cell(self, cell: Any) -> Reading:
-        return Reading(math.nan)
+        return math.nan, (), (), ()
+
+    def change(self, found: Array) -> str | None:
+        """How a batch with these values plainly differs from training, if it does."""
+        present = np.count_nonzero(found == found)
+        within = np.count_nonzero((found >= self.span[0]) & (found <= self.span[1]))
+        if not present:
+            return "has only gaps" if self.gaps ** len(found) < UNLIKELY else None
+        if hasattr(self, "form"):
+            return "lies far outside its range in training" if 2 * within < present else None
+        return (
+            "has no value that was seen in training"
+            if not within and self.novelty**present < UNLIKELY
+            else None
+        )
 
     def read(self, column: pd.Series) -> Parts:
         codes, readings = read_each(without(column, self.missing), self._cell, getattr(self, "form", None))
@@ -217,7 +228,7 @@ class Measure(Column):
                 value, flag = self.form.value(found), self.strays.index(found.bound)
             elif flag < 0 and error.option != "missing":
                 raise
-        return Reading(value, self._measures(value), (flag,) if 0 <= flag < self.width else ())
+        return value, self._measures(value), (flag,) if 0 <= flag < self.width else (), ()
 
     def read(self, column: pd.Series) -> Parts:
         if self.strays:
@@ -251,8 +262,8 @@ class Category(Column):
         value = i if (self.levels[i] if i >= 0 else values.spell(cell)) else math.nan
         flags = (i,) if 0 <= i < self.flagged else ()
         if self.table is None:
-            return Reading(value, (), flags, (i,))
-        return Reading(value, [measure[i] for measure in self.table], flags)
+            return value, (), flags, (i,)
+        return value, [measure[i] for measure in self.table], flags, ()
 
 
 @dataclass(kw_only=True)
@@ -264,7 +275,7 @@ class Coded(Category):
     def _cell(self, cell: Any) -> Reading:
         number = self.form.parse(cell)
         _, measures, flags, levels = super()._cell(number)
-        return Reading(number, [*measures, number], flags, levels)
+        return number, [*measures, number], flags, levels
 
 
 @dataclass(kw_only=True)
@@ -289,7 +300,7 @@ class Words(Column):
     def _cell(self, cell: Any) -> Reading:
         text = values.spell(cell)
         flags = sorted(self._flags[word] for word in self.tokens(text) & self._flags.keys())
-        return Reading((0 if flags else -1) if text else math.nan, (min(len(text), TEXT_LENGTH),), flags)
+        return (0 if flags else -1) if text else math.nan, (min(len(text), TEXT_LENGTH),), flags, ()
 
 
 def __getattr__(name: str) -> type:

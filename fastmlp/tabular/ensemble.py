@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.rows import Array, State, row_slices
 from ..io import files
-from ..learner import Learner
+from ..learner import Learner, MakeBackend
 from ..model import MLP, as_model, learner_of
 from ..spec import options
 from .encoding import Encoding, Table
@@ -32,9 +32,11 @@ def pack_networks(networks: list[MLP], prefix: str) -> tuple[list[dict[str, Any]
     return [header for header, _ in packed], arrays
 
 
-def unpack_networks(headers: list[dict[str, Any]], arrays: State, prefix: str) -> list[MLP]:
+def unpack_networks(
+    headers: list[dict[str, Any]], arrays: State, prefix: str, backend: MakeBackend
+) -> list[MLP]:
     return [
-        as_model(Learner.unpack(header, files.under(f"{prefix}.{j}", arrays)), MLP)
+        as_model(Learner.unpack(header, files.under(f"{prefix}.{j}", arrays), backend), MLP)
         for j, header in enumerate(headers)
     ]
 
@@ -139,10 +141,10 @@ class Ensemble:
         return header, arrays
 
     @classmethod
-    def unpack(cls, header: Sequence[dict[str, Any]], arrays: State) -> "Ensemble":
+    def unpack(cls, header: Sequence[dict[str, Any]], arrays: State, backend: MakeBackend) -> "Ensemble":
         families = [
             Family(
-                unpack_networks(family["networks"], arrays, f"network{i}"),
+                unpack_networks(family["networks"], arrays, f"network{i}", backend),
                 options.real("sharpness", family["sharpness"]),
                 options.real("share", family["share"], 0, 1, "[]"),
                 Neighbours(**stored) if (stored := files.under(f"neighbours{i}", arrays)) else None,

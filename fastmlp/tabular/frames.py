@@ -95,6 +95,13 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     return X.set_axis([str(label) for label in X.columns], axis=1), named
 
 
+def as_lists(frame: pd.DataFrame) -> list[list[Any]]:
+    """The frame's rows. `iloc` is thrice as fast for one, but among floats it would round a huge integer."""
+    if len(frame) == 1 and (row := frame.iloc[0]).dtype == object:
+        return [row.tolist()]
+    return frame.to_numpy(object).tolist()  # type: ignore[no-any-return]
+
+
 def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
     """Each name must label exactly one column."""
     counts = Counter(frame.columns)

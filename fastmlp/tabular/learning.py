@@ -25,6 +25,11 @@ BY_CHANCE = 0.01  # a difference in the target that is likelier than this tells 
 AN_ID = "ignored: looks like an id"
 
 
+def _chance(count: int, rows: int) -> float:
+    """Of what so many rows showed. It is never so small that one row would be a surprise."""
+    return max((count + 1) / (rows + 2), 1e-3)
+
+
 def _contrast(groups: Array, targets: Array) -> Array:
     """Chi-squared, and its degrees of freedom, for the differences between the groups' mean targets."""
     counts = np.bincount(groups)
@@ -125,7 +130,7 @@ def _category(name: str, codes: Array, texts: list[str], targets: Array, room: i
         flagged = min(flagged, max(len(counts) - counts.count(1), 1))
     present = len(levels) - ("" in levels)
     phrase = f"category ({present:,} value{'s' * (present != 1)})"
-    novelty = (counts.count(1) + 1) / (len(codes) + 2)
+    novelty = _chance(counts.count(1), len(codes))
     return Category(
         name=name, phrase=phrase, levels=levels, flagged=min(flagged, len(levels)), novelty=novelty
     )
@@ -166,10 +171,7 @@ def _measure(name: str, column: pd.Series, form: Form, targets: Array, room: int
     if len(known):
         low, high = float(known.min()), float(known.max())
         margin = min(0.4 * (high - low), 3 * float(known.std()))
-        reader.span, reader.novelty = (
-            (max(low - margin, low / 10 if low > 0 else -np.inf), high + margin),
-            0.0,
-        )
+        reader.span = max(low - margin, low / 10) if low > 0 else low - margin, high + margin
     if isinstance(form, Numbers) and not reader.strays:
         if _is_id(parts.values, targets):
             return Column(name=name, phrase=AN_ID), parts
@@ -196,7 +198,7 @@ def _learn(
         return Column(name=name, phrase="ignored: empty"), Parts()
     if not isinstance(reader, Words) and (parts.values == parts.values[0]).all():
         return Column(name=name, phrase="ignored: constant"), Parts()
-    reader.gaps = float(gaps.sum() + 1) / (len(gaps) + 2)
+    reader.gaps = _chance(int(gaps.sum()), len(gaps))
     return reader, parts
 
 

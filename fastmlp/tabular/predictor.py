@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data.rows import Array, State, row_slices
 from ..io import files
+from ..learner import MakeBackend
 from ..spec import options
 from .encoding import Table
 from .ensemble import Ensemble, pack_networks, unpack_networks
@@ -83,12 +84,12 @@ class Predictor:
         return header, arrays
 
     @classmethod
-    def unpack(cls, header: dict[str, Any], arrays: State) -> "Predictor":
+    def unpack(cls, header: dict[str, Any], arrays: State, backend: MakeBackend) -> "Predictor":
         scaling = Scaling.from_json(header["scaling"]) if "scaling" in header else None
-        predictor = cls(Ensemble.unpack(header["ensemble"], arrays), scaling)
+        predictor = cls(Ensemble.unpack(header["ensemble"], arrays, backend), scaling)
         if reasons := files.under("reasons", arrays):
             predictor.reasons = Reasons.unpack(reasons)
         if "intervals" in header:
-            networks = unpack_networks(header["intervals"], arrays, "size")
+            networks = unpack_networks(header["intervals"], arrays, "size", backend)
             predictor.intervals = Intervals(networks, **files.under("intervals", arrays))
         return predictor

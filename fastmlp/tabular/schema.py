@@ -1,7 +1,7 @@
 """What `fit` learnt about a table's columns, applied to rows in any container."""
 
-import math
 import warnings
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -11,13 +11,12 @@ import pandas as pd
 
 from ..data.rows import Array
 from . import values
-from .columns import Category, Coded, Column, Measure, Words
+from .columns import Category, Coded, Column, Measure, Reading, Words
 from .encoding import Table
-from .frames import as_frame, as_records, fields, from_records, require_columns
+from .frames import as_frame, as_lists, as_records, fields, from_records, require_columns
 from .values import CellError, Clock, Dates, Numbers
 
-FEW_ROWS = 32  # are read cell by cell, which spares them the fixed costs of pandas
-BY_CHANCE = 1e-4  # rows that are less likely than this under training have changed
+FEW_ROWS = 128
 _KINDS = {"ignored": Column, "measure": Measure, "category": Category, "coded": Coded, "words": Words}
 _FORMS = {"numbers": Numbers, "dates": Dates, "clock": Clock}
 _NAMES = {kind: name for name, kind in (_KINDS | _FORMS).items()}
@@ -45,11 +44,11 @@ class Schema:
         elif self.named and isinstance(X, pd.DataFrame) and 0 < len(X) <= FEW_ROWS:
             labels = X.columns.tolist()
             if len(set(labels)) == len(labels) and set(labels).issuperset(self._names):
-                rows = [dict(zip(labels, row, strict=True)) for row in X.to_numpy(object).tolist()]
+                rows = [dict(zip(labels, row, strict=True)) for row in as_lists(X)]
                 return self._read_few(fields(rows, self._names))
         frame = self.frame(X, owner)
         parts = [column.read(frame[column.name]) for column in self.used]
-        self._warn(np.array([part.values for part in parts]).reshape(-1, len(frame)).T)
+        self._warn(part.values for part in parts)
         return Table.join(parts, len(frame))
 
     def frame(self, X: Any, owner: str = "the model") -> pd.DataFrame:
@@ -70,62 +69,47 @@ class Schema:
         return self._read_few([[None] * len(self.used)])
 
     def _read_few(self, rows: list[list[Any]]) -> Table:
+        """Cell by cell, which spares a few rows the fixed costs of pandas."""
         found: list[float] = []
         measures: list[float] = []
         levels: list[int] = []
-        flags = np.zeros((len(rows), self._starts[-1]), np.uint8)
+        (steps, width), count, unusual = self._steps, len(rows), False
+        flags = bytearray(count * width)
         for row, cells in enumerate(rows):
-            for column, start, cell in zip(self.used, self._starts, cells, strict=False):
+            for (column, known, start, low, high), cell in zip(steps, cells, strict=True):
                 try:
-                    reading = column.cell(cell)
+                    value, reals, ones, codes = (type(cell) is str and known.get(cell)) or column.cell(cell)
                 except CellError as error:
                     raise error.at(column.name, row, cell) from None
-                found.append(reading[0])
-                measures += reading[1]
-                for flag in reading[2]:
-                    flags[row, start + flag] = 1
-                levels += reading[3]
-        for column, down in zip(self.used, zip(*rows, strict=True), strict=True) if len(rows) > 1 else ():
+                found.append(value)
+                measures += reals
+                levels += codes
+                for flag in ones:
+                    flags[row * width + start + flag] = 1
+                if not low <= value <= high:
+                    unusual |= count > 1 or value == value
+        for column, down in zip(self.used, zip(*rows, strict=True), strict=True) if count > 1 else ():
             if isinstance(column, Measure | Coded) and (doubt := values.in_doubt(column.form, down)):
                 raise doubt[1].at(column.name, doubt[0], down[doubt[0]])
-        self._warn(np.array(found).reshape(len(rows), -1))
-        return Table(
-            np.array(measures).reshape(len(rows), -1),
-            flags,
-            np.array(levels, np.int32).reshape(len(rows), -1),
-        )
+        if unusual:
+            self._warn(np.reshape(found, (count, -1)).T)
+        arrays = np.array(measures, float), np.frombuffer(flags, np.uint8), np.array(levels, np.int32)
+        return Table(*[array.reshape(count, -1) for array in arrays])
 
     @cached_property
-    def _starts(self) -> list[int]:
-        """Where each column's flags begin, after the one that is never set."""
-        return np.cumsum([1, *(column.width for column in self.used)]).tolist()  # type: ignore[no-any-return]
+    def _steps(self) -> tuple[list[tuple[Column, dict[str, Reading], int, float, float]], int]:
+        """Each column, the readings of its commonest levels, its first flag and its span; and the width."""
+        steps, start = [], 1  # the first flag is never set
+        for column in self.used:
+            known = {level: column.cell(level) for level in getattr(column, "levels", ())[: column.width]}
+            steps.append((column, known, start, column.span[0], column.span[1]))
+            start += column.width
+        return steps, start
 
-    @cached_property
-    def _spans(self) -> Array:
-        return (
-            np.array([column.span or (-math.inf, math.inf) for column in self.used]).reshape(-1, 2).T.copy()
-        )
-
-    def _warn(self, found: Array) -> None:
-        """`found` has each cell's `Reading.value`."""
-        low, high = self._spans
-        usual = (found >= low) & (found <= high)
-        if usual.all():
-            return
-        for i in np.flatnonzero(2 * usual.sum(axis=0) < len(found)):
-            column, present = self.used[i], int((found[:, i] == found[:, i]).sum())
-            if not present:
-                change, chance = "has only gaps", max(column.gaps, 1e-3) ** len(found)
-            elif isinstance(column, Measure | Coded):
-                change, chance = (
-                    "lies far outside its range in training",
-                    float(2 * usual[:, i].sum() >= present),
-                )
-            else:
-                change = "has no value that was seen in training"
-                chance = usual[:, i].any() or max(column.novelty, 1e-3) ** present
-            if chance < BY_CHANCE:
-                warnings.warn(f"the column {column.name!r} {change}: has it changed?", stacklevel=4)
+    def _warn(self, found: Iterable[Array]) -> None:
+        for column, cells in zip(self.used, found, strict=True):
+            if change := column.change(cells):
+                warnings.warn(f"the column {column.name!r} {change}: has it changed?", stacklevel=5)
 
     def to_json(self) -> dict[str, Any]:
         def entry(column: Column) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data.rows import Array, State
 from ..io import files
+from ..learner import MakeBackend, make_engine
 from . import format1
 from .predictor import Predictor
 from .schema import Schema
@@ -17,13 +18,15 @@ def pack(schema: Schema, predictor: Predictor) -> tuple[dict[str, Any], State]:
     return {"schema": schema.to_json(), **header}, arrays
 
 
-def unpack(header: dict[str, Any], arrays: State) -> tuple[Schema, Predictor]:
+def unpack(
+    header: dict[str, Any], arrays: State, backend: MakeBackend = make_engine
+) -> tuple[Schema, Predictor]:
     """Refuses parts that do not belong together. A classifier's header also has its "classes"."""
     if "schema" in header:
         schema = Schema.from_json(header["schema"])
     else:
         schema = format1.upgrade(header["columns"], header["named"], header["metadata"])
-    predictor = Predictor.unpack(header, arrays)
+    predictor = Predictor.unpack(header, arrays, backend)
     predictor.check(schema.blank(), len(schema.columns), len(header.get("classes", ())))
     return schema, predictor
 
@@ -44,7 +47,9 @@ class Saved:
         return cls(estimator._schema, estimator._predictor, classes, targets, estimator.metadata_)
 
     @classmethod
-    def load(cls, path: files.FilePath) -> "Saved":
+    def load(cls, path: files.FilePath, backend: MakeBackend = make_engine) -> "Saved":
         with files.reading(path, "tabular") as (header, arrays):
             classes = np.array(header["classes"], header["class_type"]) if "classes" in header else None
-            return cls(*unpack(header, arrays), classes, header.get("targets"), dict(header["metadata"]))
+            return cls(
+                *unpack(header, arrays, backend), classes, header.get("targets"), dict(header["metadata"])
+            )

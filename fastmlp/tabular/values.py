@@ -231,6 +231,8 @@ class Numbers:
         return re.compile(rf"(?:{unit} ?)?(-?(?=[0-9]){digits})(?: ?{unit})?", re.IGNORECASE)
 
     def parse(self, cell: Any) -> float:
+        if type(cell) is float or type(cell) is int:
+            return float(cell)
         if isinstance(cell, str):
             if len(cell) <= LONGEST and (usual := self._usual.fullmatch(cell)):
                 return float(usual[1].translate(_BARE[self.decimal or "."]))
@@ -359,7 +361,7 @@ Form = Numbers | Dates | Clock
 
 def in_doubt(form: Form, cells: Sequence[Any]) -> tuple[int, CellError] | None:
     """The first cell that reads both ways, if others are plainly not written as the form expects."""
-    if isinstance(form, Clock):
+    if isinstance(form, Clock) or not any(isinstance(cell, str) for cell in cells):
         return None
     option, choice = (
         ("decimal", form.decimal or ".")

@@ -305,7 +305,7 @@ def test_one_row_needs_no_heavy_import(trained, write):
     script = "import sys; from fastmlp.cli import main; main(sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", script, "predict", trained[0], write(CLEAN[:100].rpartition("\n")[0])]
     words = subprocess.run(command, capture_output=True, check=True, text=True).stdout.split()
-    assert words[0] == "prediction" and not {"sklearn", "scipy.stats", "scipy.sparse"} & {*words}
+    assert words[0] == "prediction" and not {"numba", "sklearn", "scipy.stats", "scipy.sparse"} & {*words}
 
 
 def test_a_public_table_as_it_is(run, shared_data, tmp_path):

@@ -20,6 +20,11 @@ from fastmlp.tabular import learning
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
+@pytest.fixture(autouse=True)
+def batches_are_read_by_column(monkeypatch):
+    monkeypatch.setattr("fastmlp.tabular.schema.FEW_ROWS", 32)
+
+
 def learn(cells, target=None):
     """How a column is read beside one that is always of use, and its cells so read."""
     frame = pd.DataFrame({"a": cells, "b": np.arange(len(cells)) / 7})
@@ -174,7 +179,7 @@ def test_cells_become_measures(cells, first):
     np.testing.assert_array_equal(parts.measures[0], first)
     for i, expected in enumerate(first):
         np.testing.assert_array_equal(reader.read(column[i : i + 1]).measures[0], [expected])
-        np.testing.assert_array_equal(reader.cell(column[i]).measures[0], expected)
+        np.testing.assert_array_equal(reader.cell(column[i])[1][0], expected)
 
 
 def test_a_time_of_day_is_learnt_and_saved(tmp_path):

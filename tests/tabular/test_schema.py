@@ -58,6 +58,13 @@ CONTAINERS = {
 }
 
 
+@pytest.fixture(scope="module", autouse=True)
+def batches_are_read_by_column():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fastmlp.tabular.schema.FEW_ROWS", 32)
+        yield
+
+
 @pytest.fixture(scope="module")
 def model():
     terms = TYPED.price / 3000, TYPED.weight / 50, TYPED.day.dt.month / 6, _times.hour > 11, TYPED.zip == 1002
