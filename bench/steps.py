@@ -92,7 +92,9 @@ def _jax_update(model: MLP, *batch: Any) -> Job:
 
     def step(state: Any, target: Any, states: Any, actions: Any, rewards: Any, after: Any) -> Any:
         (weights, first, second, t), goals = state, rewards + DISCOUNT * values(target, after).max(axis=1)
-        grads = jax.grad(lambda w: ((values(w, states)[np.arange(ROWS), actions] - goals) ** 2).mean())(weights)
+        grads = jax.grad(lambda w: ((values(w, states)[np.arange(ROWS), actions] - goals) ** 2).mean())(
+            weights
+        )
         first = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, first, grads)
         second = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, second, grads)
         rate = 1e-3 * jnp.sqrt(1 - 0.999**t) / (1 - 0.9**t)
@@ -188,13 +190,22 @@ def files() -> list[Line]:
 
     with TemporaryDirectory() as folder, mock.patch.object(os, "fsync"):
         ours, theirs = Path(folder, "ours"), Path(folder, "theirs")
-        saves = lambda: model.save(ours), lambda: torch.save((net.state_dict(), optimizer.state_dict()), theirs)
+        saves = (
+            lambda: model.save(ours),
+            lambda: torch.save((net.state_dict(), optimizer.state_dict()), theirs),
+        )
         times = race(*saves, lambda: fastmlp.load(ours), torch_load, turns=3)
     return [_line("`save`", times[0], "PyTorch", times[1]), _line("`load`", times[2], "PyTorch", times[3])]
 
 
 def _line(what: str, ours: float, peer: str, theirs: float) -> Line:
-    return {"Call": what, "Time": duration(ours), "Beside": peer, "Its time": duration(theirs), "Speed": f"{theirs / ours:.2f}x"}
+    return {
+        "Call": what,
+        "Time": duration(ours),
+        "Beside": peer,
+        "Its time": duration(theirs),
+        "Speed": f"{theirs / ours:.2f}x",
+    }
 
 
 if __name__ == "__main__":

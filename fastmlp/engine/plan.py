@@ -68,6 +68,7 @@ class Plan:
         POOL.reserve(count)
         if trial := bool(self.maskable) and self.masks.is_due(count):
             self._use_masks(not self.masks.on)
+            rows /= 3
         first, began = steps.next, time.perf_counter()
         self.kernel(self.address, count, max(int(rows / steps.batch_size), 1))
         seconds, done = time.perf_counter() - began, steps.next - first

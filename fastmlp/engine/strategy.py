@@ -57,7 +57,7 @@ def _split_batch(parameters: Parameters, rows: int, backward: bool) -> tuple[int
     # A shard pays for a gradient of its own, so it needs more rows the deeper the products are.
     if rows < max(64, 2 * (lines // sum(parameters.panels[1:]))) or "shards" not in PATHS:
         return 0, rows
-    least, block = (64, 64) if lines <= 512 else (128, 128) if lines <= SMALL_LINES else (256, 256)
+    least, block = (64, 64) if lines <= 512 else (128, 128) if lines <= 4 * SMALL_LINES else (256, 256)
     shards = max(min(rows // least, MOST_SHARDS, 2**21 // lines), 2)
     if lines > SMALL_LINES and shards < MOST_SHARDS:  # its panels keep more threads busy
         return 0, rows

@@ -10,7 +10,7 @@ from .pool import POOL
 THREAD_SECONDS = 150e-6  # the least work that repays waking a helper
 SHORT, LONG = 0.001, 0.05  # a trial and a full turn, in seconds; Python sees Ctrl-C between turns
 TRIAL_SHARE = 0.04  # of the time may be lost to trying a worse number of threads
-TOGGLE_PAUSE, TOGGLE_GAIN = 0.04, 0.97  # seconds between trials at first, and the share of the time that wins
+TOGGLE_PAUSE, TOGGLE_GAIN = 0.15, 0.97  # seconds between trials at first, and the share of the time that wins
 
 
 @functools.lru_cache(maxsize=1)
