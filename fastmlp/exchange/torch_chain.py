@@ -61,6 +61,19 @@ def _label(name: str, path: str) -> str:
     return f"{name} at {place.removeprefix('.')}" if place else name
 
 
+def _kind(module: Any) -> str | None:
+    """The supported class whose `forward` a module has. A subclass may differ in all else."""
+    if nn.utils.parametrize.is_parametrized(module):
+        return None
+    classes = {name: getattr(nn, name) for name in _SUPPORTED}
+    same = (
+        name
+        for name, cls in classes.items()
+        if isinstance(module, cls) and type(module).forward is cls.forward
+    )
+    return next(same, None)
+
+
 def _trace(root: Any) -> Any:
     """The graph of eval mode."""
     for path, module in root.named_modules():
@@ -69,7 +82,10 @@ def _trace(root: Any) -> Any:
             raise _refusal(_label(type(module).__name__, path), reason)
     modes = {module: module.training for module in root.modules()}
     try:
-        return fx.Tracer().trace(root.eval())
+        tracer = fx.Tracer()
+        standard = tracer.is_leaf_module
+        tracer.is_leaf_module = lambda module, path: _kind(module) is not None or standard(module, path)
+        return tracer.trace(root.eval())
     except Exception as error:  # whatever the user's forward raises
         raise _refusal(type(root[0]).__name__, f"torch.fx cannot trace its forward: {error}") from error
     finally:
@@ -129,8 +145,8 @@ def _is_shared(chain: list[Link]) -> bool:
 def _link(root: Any, node: Any, current: Any) -> Link:
     if node.op == "call_module":
         module = root.get_submodule(node.target)
-        name, label = type(module).__name__, _label(type(module).__name__, node.target)
-        if name not in _SUPPORTED or type(module) is not getattr(nn, name):
+        name, label = _kind(module) or "", _label(type(module).__name__, node.target)
+        if not name:
             raise _refusal(label, f"fastmlp takes {', '.join(_SUPPORTED)}")
     else:
         name, owners = _name(node), [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
@@ -145,7 +161,7 @@ def _link(root: Any, node: Any, current: Any) -> Link:
         return _reshape(name, node.args[1:], label)
     if node.op != "call_module":
         module = _FUNCTIONS[name](*node.args[1:], **node.kwargs)
-    return Link(type(module).__name__, module, label)
+    return Link(str(_kind(module)), module, label)
 
 
 def _arithmetic(root: Any, operation: str, operands: tuple[Any, Any], current: Any, label: str) -> Link:

@@ -30,6 +30,8 @@ def from_torch(sequential: Any, loss: str | Loss | None = None, **options: Any) 
 
     if not isinstance(sequential, torch.nn.Module):
         raise TypeError(f"from_torch takes a torch.nn.Module, not {type(sequential).__name__}")
+    if given := {"standardize", "embeddings"} & options.keys():
+        raise TypeError(f"from_torch takes no {given.pop()}=: the network says how its inputs are read")
     origin = getattr(sequential, "fastmlp_origin", {})
     embeddings = from_json(origin.get("embeddings", []))
     chain = chain_of(sequential[1:] if embeddings else sequential)
@@ -42,7 +44,7 @@ def from_torch(sequential: Any, loss: str | Loss | None = None, **options: Any) 
     columns = chain.pop(0) if chain[0].kind == "columns" else None
     if columns is not None and next(link for link in chain if link.kind != "Dropout").kind != "Linear":
         raise columns.refusal(ADVICE)
-    builder = Builder(linears[0].in_features, dtype, scales_input=not embeddings)
+    builder = Builder(linears[0].in_features, dtype, scales_input=not embeddings and "rescale" not in options)
     for link in chain:
         builder.add(link)
     if loss is None:

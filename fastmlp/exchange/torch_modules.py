@@ -5,7 +5,7 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..data.rows import State
 from ..spec.embeddings import Categorical, Embedding, Periodic
@@ -28,7 +28,7 @@ class Scale(Module):
         for name, step in zip(self.operations, steps, strict=True):
             self.register_buffer(name, torch.tensor(step.values, dtype=dtype))
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         for name, operation in self.operations.items():
             x = getattr(operator, operation)(x, getattr(self, name))
         return x
@@ -47,7 +47,7 @@ class Embed(Module):
             self.register_buffer("left", edges[:-1].clone())
             self.register_buffer("width", edges.diff())
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         if isinstance(self.embedding, Periodic):
             turns = x * self.frequency + self.phase
             return torch.sin((turns - turns.round()) * (2 * math.pi)) @ self.weight.T
@@ -67,7 +67,7 @@ class Encode(Module):
         for k, embedding in enumerate(self.embeddings):
             self.add_module(f"embedding{k}", Embed(embedding, part_of(network.state, f"embedding{k}"), dtype))
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         scaled = self.input.forward(x)
         features = [scaled.index_select(1, self.plain)]
         for k, embedding in enumerate(self.embeddings):
@@ -83,7 +83,7 @@ class Residual(Module):
         super().__init__()
         self.layers, self.skips = nn.ModuleList(nn.Sequential(*modules) for modules in layers), skips
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         values = [x]
         for layer, skip in zip(self.layers, self.skips, strict=True):
             output = layer(values[-1])

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -105,6 +106,7 @@ NETWORKS = {
     "norm before": [Linear(6, 4), Residual(nn.LayerNorm(4), Linear(4, 9), nn.GELU(), Linear(9, 4))],
     "norm after": [Linear(6, 4), Residual(Linear(4, 4), nn.Dropout()), nn.LayerNorm(4), Linear(4, 2)],
     "nested skips": [Residual(Residual(Norm(6), Linear(6, 6)), Residual(nn.Tanh(), Norm(6)))],
+    "subclass": [type("Initialised", (Linear,), {})(6, 3)],
     "own forward": [Ordinary()],
     "dropouts": [Linear(6, 5), nn.Dropout(), Norm(5), nn.Identity(), nn.Dropout(), Linear(5, 3)],
 }
@@ -158,6 +160,14 @@ def test_tables_of_columns(rows):
             fastmlp.from_torch(refused, "squared_error")
 
 
+def test_options_reach_the_model(rows):
+    network = trained(Norm(6), Linear(6, 1))
+    model = fastmlp.from_torch(network, rescale=(0.5, 1))
+    assert_close(model.predict(rows), run(network, rows / 2 + 1)[:, 0], 1e-12)
+    with pytest.raises(TypeError, match="no standardize="):
+        fastmlp.from_torch(network, standardize=True)
+
+
 def test_several_outputs_need_a_loss():
     with pytest.raises(TypeError, match="loss="):
         fastmlp.from_torch(nn.Sequential(Linear(6, 3)))
@@ -177,6 +187,8 @@ def test_modern_layers_there_and_back(modern, dtype, tolerance):
     network = pickle.loads(saved := pickle.dumps(fastmlp.to_torch(model)))
     assert b"fastmlp." not in saved
     assert_close(run(network, X), model.predict(X), tolerance)
+    with warnings.catch_warnings(action="ignore"):
+        assert_close(run(torch.jit.script(network), X), model.predict(X), tolerance)
     back = fastmlp.from_torch(network)
     assert back.layers == model.layers
     assert_close(back.state_dict(), model.state_dict(), tolerance)
