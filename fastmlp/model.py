@@ -6,7 +6,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from .training.loop import ADVICE, DivergenceError
 from .training.run import Callback, Feed, Run
 from .training.schedules import Schedule
 from .training.stopping import EarlyStopping
+
+if TYPE_CHECKING:
+    from .quantization import Quantization
 
 
 class Model(ABC):
@@ -189,7 +192,11 @@ class Model(ABC):
         run = Run(learner, course.epochs, validation, early_stopping, metrics, callback, checkpoint, resume)
         names = run.names(X, y)
         data = learner.checked(X, y, sample_weight, class_weight, names=names)
-        return run.execute(self, _feed(run, course, data, names), names, progress)
+        feed = _feed(run, course, data, names)
+        history = run.execute(self, feed, names, progress)
+        assert feed.data is not None
+        learner.note_error(feed.data)
+        return history
 
     def partial_fit(
         self,
@@ -316,6 +323,17 @@ class Model(ABC):
                 result[rows] = learner.input_gradients(data, linear=True).reshape(-1, *shape[1:])
         return result
 
+    def quantize(self, X: Any, y: Any = None) -> Self:
+        """A read-only copy with 8-bit weights, fitted to sample rows. docs/serving.md describes it."""
+        from .quantization import quantize
+
+        return as_model(quantize(self._learner, X, y), type(self))
+
+    @property
+    def quantization(self) -> "Quantization | None":
+        """What `quantize` did to make this model, if it did."""
+        return self._learner.quantization
+
     # State
 
     def state_dict(self) -> State:
@@ -324,6 +342,7 @@ class Model(ABC):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replace every array that `state_dict` names. The optimizer's state stays."""
+        self._learner.require_float("take other weights")
         self._learner.write(checks.state(state, self._learner.spec.shapes, self.dtype))
 
     def save(self, path: files.FilePath) -> None:
@@ -348,7 +367,8 @@ class Model(ABC):
         return as_model(copy.deepcopy(self._learner), type(self))
 
     def __repr__(self) -> str:
-        return self._learner.spec.summary()
+        summary = self._learner.spec.summary()
+        return f"{summary}\n  {self.quantization}" if self.quantization else summary
 
     # Until their callers have moved to `learner_of`.
 
