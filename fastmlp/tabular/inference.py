@@ -14,13 +14,9 @@ from .values import CellError, Clock, Dates, Form, Numbers
 
 SAMPLE = 2_000  # distinct cells that settle a column's kind and unit
 LEAST_AMOUNTS = 10  # with fewer, cells such as 3G or 10+ are names
-_CURRENCY = re.compile(
-    rf"[a-z]{{0,2}}[{values.SYMBOLS}]|rs\.?|kr\.?|rp|rm|usd|eur|gbp|jpy|cny|chf|inr|cad|aud|nzd|brl|mxn|sek|nok|dkk|pln"
-)
-
-
-def _present(cells: list[Any]) -> list[Any]:
-    return [cell for cell in cells if values.plain(cell) not in values.MISSING_WORDS]
+_CODES = "usd|eur|gbp|jpy|cny|chf|inr|cad|aud|nzd|brl|mxn|sek|nok|dkk|pln"
+_CURRENCY = re.compile(rf"[a-z]{{0,2}}[{values.SYMBOLS}]|(?:rs|kr|rp|rm)\.?|{_CODES}")
+_NO_DIGITS = re.compile(rf"[-+{values.SYMBOLS} ]+|[-+]?inf")  # but numbers none the less
 
 
 def _enough(fitting: int, cells: int) -> bool:
@@ -44,28 +40,22 @@ def numbers_in(cells: list[Any], codes_too: bool = False) -> Numbers | None:
     """The form of these distinct cells, if they are numbers. Codes such as 007 and shop12 are not."""
     if not any(isinstance(cell, str) for cell in cells):
         return Numbers() if _fitting(Numbers().parse, cells) else None
-    texts = [
-        text
-        for text in map(values.plain, cells)
-        if not re.fullmatch(rf"[-+{values.SYMBOLS} ]+|[-+]?inf", text)
-    ]
+    texts = [text for text in map(values.plain, cells) if not _NO_DIGITS.fullmatch(text)]
     amounts = [found for found in map(values.amount, texts) if found]
     units = Counter(found.unit for found in amounts)
     unit = max(units, key=lambda unit: units[unit] * (9 if unit else 1), default="")  # some may lack it
     alike = [found for found in amounts if found.unit in ("", unit)]
     exact = [found for found in alike if not found.bound]
     few = len(exact) < LEAST_AMOUNTS
-    if not _enough(len(exact if few else alike), len(texts)):
+    scaled = unit in ("k", "m", "b", "bn") and any(found.digits != "0" for found in exact if not found.unit)
+    if scaled or not _enough(len(exact if few else alike), len(texts)):  # 800 is not more than 1.5k
         return None
     whole = [found.digits for found in exact if found.digits.isdigit()]
-    padded = sum(digits[0] == "0" != digits for digits in whole)
     if codes_too or len(whole) < len(exact) or _CURRENCY.fullmatch(unit) or unit == "%":
         return Numbers(unit=unit)
-    widths = set(map(len, whole))
+    padded, widths = sum(digits[0] == "0" != digits for digits in whole), set(map(len, whole))
     is_code = max(widths) > 18 or (padded and (len(widths) == 1 or 20 * padded > len(whole)))
-    is_name = unit and (
-        any(found.unit_first for found in exact) or (few and f" {unit}" not in "".join(texts))
-    )
+    is_name = any(found.unit_first for found in exact) or (unit and few and " " not in "".join(texts))
     return None if is_code or is_name else Numbers(unit=unit)
 
 
@@ -75,9 +65,7 @@ def _dates_in(cells: list[Any]) -> Dates | None:
     zoned = [when for when in moments if when.tzinfo]
     names = {getattr(when.tzinfo, "key", None) or getattr(when.tzinfo, "zone", None) for when in zoned}
     offsets = {when.strftime("%z") for when in zoned}
-    zone = (
-        names.pop() if len(names) == 1 and None not in names else min(offsets) if len(offsets) == 1 else None
-    )
+    zone = next((min(some) for some in (names, offsets) if len(some) == 1 and None not in some), None)  # type: ignore[type-var]
     return Dates(None, zone, naive=len(zoned) < len(moments), utc=not zoned or "+0000" in offsets)
 
 
@@ -91,7 +79,8 @@ def form_of(column: pd.Series) -> tuple[Form | None, list[Any]]:
             return Numbers(), []
     typed = column.dtype.kind in "iufmM"
     cells = distinct(column.dropna().iloc[:SAMPLE] if typed else column)[1]
-    sample = _present(cells[:: len(cells) // SAMPLE + 1])
+    sample = cells[:: len(cells) // SAMPLE + 1]
+    sample = [cell for cell in sample if values.plain(cell) not in values.MISSING_WORDS]
     numbers, dates = numbers_in(sample), _dates_in(sample)
     if dates and (not numbers or len(sample) >= LEAST_AMOUNTS):
         return dates, cells
@@ -118,20 +107,13 @@ def forms_of(
     A convention is the caller's, or else the one that the column proves, or else that the others agree on.
     The `usual` decimal mark is the last resort.
     """
-    found = {}
+    fixed, forms, written = fixed or {}, {}, {}
     for name, column in frame.items():
-        if fixed is None or name not in fixed:
-            found[name] = form_of(column)
-        elif fixed[name] is None or (fixed[name] == Numbers() and column.dtype.kind in "biuf"):
-            found[name] = fixed[name], []
-        else:
-            form, cells = form_of(column)
-            found[name] = form if type(form) is type(fixed[name]) else fixed[name], cells
-    forms = {name: form for name, (form, _) in found.items()}
+        forms[name], written[name] = (None, []) if fixed.get(name, True) is None else form_of(column)
+        if name in fixed and type(forms[name]) is not type(fixed[name]):
+            forms[name] = fixed[name]
     for kind, option, given in ((Numbers, "decimal", decimal), (Dates, "dayfirst", dayfirst)):
-        shown = {
-            name: values.proofs(option, cells) for name, (form, cells) in found.items() if type(form) is kind
-        }
+        shown = {name: values.proofs(option, written[name]) for name in forms if type(forms[name]) is kind}
         choices = {choice for counts in shown.values() for choice in counts}
         common = choices.pop() if len(choices) == 1 else usual if kind is Numbers else None
         for name, counts in shown.items():

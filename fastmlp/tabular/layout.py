@@ -24,11 +24,10 @@ class Layout(NamedTuple):
 def _kind(cell: str) -> str:
     """Whether the cell is written as a "number" or a "date", or as neither."""
     found = amount(plain(cell))
-    if (
-        found
-        and (not found.unit_first or found.unit in SYMBOLS)
-        and (not found.unit.isalpha() or " " in cell)
-    ):
+    is_name = found and (
+        found.unit not in SYMBOLS if found.unit_first else found.unit.isalpha() and " " not in cell
+    )
+    if found and not is_name:  # as are Q1 and 1st
         return "number"
     try:
         return "date" if re.search(r"\d", cell) and moment(cell, True) else ""
@@ -66,9 +65,8 @@ def find_layout(lines: list[str], header: bool, expected: Collection[str]) -> La
         warnings.warn("left out the row of dashes under the column names", stacklevel=1)
         start = rest.pop(0)
     below = [rows[i] for i in rest]
-    if used[-1:] == [len(names)] and 0 < len(below) == len(
-        {row[0] for row in below if len(row) > len(names)}
-    ):
+    row_names = {row[0] for row in below if len(row) > len(names)}
+    if used[-1:] == [len(names)] and 0 < len(below) == len(row_names):
         names = ["", *names]  # R writes a name before each row, and none above those
     if not _is_header(names, below, expected, typed):
         raise ValueError(
@@ -100,16 +98,11 @@ def _header_row(
         over = dict(zip(typed, _at(rows[i], typed), strict=True))
         if list(map(_kind, over.values())) == list(typed.values()):  # the data has begun
             break
-        gaps = [
-            plain(cell) in MISSING_WORDS - {*expected} for at, cell in over.items() if at or len(over) == 1
-        ]
-        recurs = any(
-            a == b != ""
-            for row in rows[i + 1 :]
-            if row != rows[i]
-            for a, b in zip(row, rows[i], strict=False)
-        )
-        if i in full and not (any(map(_kind, over.values())) or any(gaps) or recurs):
+        named = [cell for at, cell in over.items() if at or len(over) == 1]  # row names may have no name
+        gaps = {plain(cell) for cell in named} & (MISSING_WORDS - {*expected})
+        pairs = (pair for row in rows[i + 1 :] if row != rows[i] for pair in zip(row, rows[i], strict=False))
+        recurs = any(below == cell != "" for below, cell in pairs)
+        if i in full and not (any(map(_kind, over.values())) or gaps or recurs):
             return i
     return wide[0]
 
@@ -131,8 +124,8 @@ def _is_header(
     if len(counts) < len(over) or counts != list(range(counts[0], counts[0] + len(counts))):
         return False
     no_years = not any(re.fullmatch(r"\d{4}", cell) for row in below for cell in _at(row, typed))
-    return (1900 <= counts[0] <= 2100 and (no_years or len(counts) > 1)) or (
-        counts[0] == 0 and len(counts) > 1
+    return (len(counts) > 1 and counts[0] == 0) or (
+        1900 <= counts[0] <= 2100 and (no_years or len(counts) > 1)
     )
 
 
@@ -168,9 +161,7 @@ def _fit(lines: list[str], separator: str) -> float:
     if not split or (2 * len(split) < len(rows) and len(rows[-1]) == 1):
         return 0.5 if separator == "," else 0
     width, count = _usual_width(split)
-    if (
-        separator == " "
-    ):  # only where nothing else parts the cells, and they are not one phrase such as "5 kg"
+    if separator == " ":  # only if nothing else parts the cells, and not within a phrase such as "5 kg"
         return 0.75 * (count + 1 > 0.8 * len(rows) and len(_usual(split[-20:], _kind)) >= 2)
     first = next(row for row in split if len(row) >= width)
     return count + 3 * (not any(re.fullmatch(r"[-\d.,]+", cell) for cell in first))

@@ -90,14 +90,11 @@ def _merged(codes: Array, texts: list[str], targets: Array) -> list[str]:
         spellings[values.label_key(text) if text else None].append(text)
     if not (families := [family for family in spellings.values() if len(family) > 1]):
         return texts
-    rows = pd.Series(np.array(texts, object)[codes]).groupby(np.array(texts, object)[codes]).indices
-    contrasts = [
-        _contrast(
-            np.repeat(np.arange(len(family)), [len(rows[text]) for text in family]),
-            targets[np.concatenate([rows[text] for text in family])],
-        )
-        for family in families
-    ]
+    rows = pd.Series(codes).groupby(np.array(texts, object)[codes]).indices
+    contrasts = []
+    for some in ([rows[text] for text in family] for family in families):
+        spelling = np.repeat(np.arange(len(some)), list(map(len, some)))
+        contrasts.append(_contrast(spelling, targets[np.concatenate(some)]))
     alike = [i for i, contrast in enumerate(contrasts) if not _tells(contrast)]
     if not alike or _tells(np.sum([contrasts[i] for i in alike], axis=0)):  # many slight differences
         return texts
@@ -109,53 +106,46 @@ def _words(name: str, codes: Array, texts: list[str], most: int) -> Words | None
     sample = [texts[i] for i in codes[:: len(codes) // TEXT_ROWS + 1] if texts[i]]
     cutter = Words(name=name, phrase="", words=[], unspaced=True)
     tokens = [cutter.tokens(text) for text in sample]
-    counts = Counter(word for some in tokens for word in some)
-    words = [
-        word for word in sorted(sorted(counts), key=counts.__getitem__, reverse=True) if counts[word] >= 3
-    ]
-    telling = {word for word in words[:most] if not word.isdigit() and counts[word] < 0.9 * len(sample)}
-    worded = [
-        len(some & telling) > 1 or (len(some) > 1 and " " in text)
-        for text, some in zip(sample, tokens, strict=True)
-    ]
-    if not telling or np.mean(worded) < 0.5:
+    counts = Counter(word for some in tokens for word in sorted(some))
+    words = [word for word, count in counts.most_common(most) if count >= 3]
+    telling = {word for word in words if not word.isdigit() and counts[word] < 0.9 * len(sample)}
+    spaced = np.array([" " in text for text in sample]) & [len(some) > 1 for some in tokens]
+    if not telling or np.mean(spaced | [len(some & telling) > 1 for some in tokens]) < 0.5:
         return None
-    return replace(cutter, phrase=f"text ({len(words[:most])} words)", words=words[:most])
+    return replace(cutter, phrase=f"text ({len(words)} words)", words=words, span=(0, 0))
 
 
 def _category(name: str, codes: Array, texts: list[str], targets: Array, room: int) -> Category:
     levels, counts = commonest(codes, texts)
-    flagged = min(MOST_LEVELS_FOR_MANY if targets.shape[1] == MANY_CLASSES else MOST_LEVELS, room)
+    flagged = min(
+        MOST_LEVELS_FOR_MANY if targets.shape[1] == MANY_CLASSES else MOST_LEVELS, room, len(levels)
+    )
     if len(levels) > min(MOST_LEVELS, room):  # a level seen once stands in for unseen ones
         flagged = min(flagged, max(len(counts) - counts.count(1), 1))
     present = len(levels) - ("" in levels)
     phrase = f"category ({present:,} value{'s' * (present != 1)})"
-    novelty = _chance(counts.count(1), len(codes))
-    return Category(
-        name=name, phrase=phrase, levels=levels, flagged=min(flagged, len(levels)), novelty=novelty
-    )
+    return Category(name=name, phrase=phrase, levels=levels, flagged=flagged, span=(0, len(levels)))
 
 
 def _text(name: str, column: pd.Series, targets: Array, room: int) -> tuple[Column, Parts]:
     codes, texts = read_each(column, values.spell)
     present, filled = set(texts) - {""}, np.array([bool(text) for text in texts])[codes].sum()
-    declared, reader = isinstance(column.dtype, pd.CategoricalDtype), None
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
     if len(present) >= LEAST_IDS and len(present) > 0.5 * filled:
-        if not declared and (
-            form := inference.numbers_in(sorted(present)[: inference.SAMPLE], codes_too=True)
-        ):
+        sample = [text for text in texts[: inference.SAMPLE] if text.lower() not in values.MISSING_WORDS]
+        if not declared and (form := inference.numbers_in(sample, codes_too=True)):
             numbered, parts = _measure(name, column, form, targets, room)
             if _related(parts.values, targets):  # so "about 50" or 0950 is no mere name
                 return numbered, parts
-        reader = _words(name, codes, texts, min(MOST_WORDS, 4 * room))
-        if reader is None and len(present) > 0.95 * filled and filled > 0.95 * len(codes):
+        if words := _words(name, codes, texts, min(MOST_WORDS, 4 * room)):
+            return words, words.read(column)
+        if len(present) > 0.95 * filled and filled > 0.95 * len(codes):
             return Column(name=name, phrase=AN_ID), Parts()
-    chosen = reader or _category(
-        name, codes, texts if declared else _merged(codes, texts, targets), targets, room
-    )
-    if isinstance(chosen, Category):
-        chosen.spellings = sorted(present - set(chosen.levels))
-    return replace(chosen, span=(0, 1e300)), chosen.read(column)
+    category = _category(name, codes, texts if declared else _merged(codes, texts, targets), targets, room)
+    category.spellings = sorted(present - set(category.levels))
+    parts = category.read(column)
+    category.novelty = _chance(int((np.bincount(parts.levels[0]) == 1).sum()), len(codes))
+    return category, parts
 
 
 def _measure(name: str, column: pd.Series, form: Form, targets: Array, room: int) -> tuple[Column, Parts]:
@@ -177,10 +167,8 @@ def _measure(name: str, column: pd.Series, form: Form, targets: Array, room: int
             return Column(name=name, phrase=AN_ID), parts
         if _are_codes(parts.values, targets):
             category = _category(name, *read_each(pd.Series(parts.values), values.spell), targets, room)
-            phrase, levels, flagged = f"number, and {category.phrase}", category.levels, category.flagged
-            both = Coded(
-                name=name, phrase=phrase, levels=levels, flagged=flagged, form=form, span=reader.span
-            )
+            same = {"name": name, "levels": category.levels, "flagged": category.flagged, "span": reader.span}
+            both = Coded(phrase=f"number, and {category.phrase}", form=form, **same)  # type: ignore[arg-type]
             return both, both.read(column)
     return reader, parts
 
