@@ -48,7 +48,10 @@ class Workspace(Arena):
         # Room for the background's row and a spare one; odd, so that panels do not share cache sets.
         self.lines = ceil_div(needs.rows + 1, self.lanes) * self.lanes + 1
         self.panels = [0 if needs.csr else parameters.panels[0], *parameters.panels[1:]]
-        lines = self.lines * (self.panels[0] + sum(self.panels[1:]) * (1 + 3 * needs.backward))
+        spec = parameters.spec
+        inputs = self.panels[0] * (3 + 2 * needs.backward if spec.encodes else 1)  # see `layout.Encoder`
+        matrices = 1 + needs.backward * (3 + any(layer.skip for layer in spec.layers))
+        lines = self.lines * (inputs + sum(self.panels[1:]) * matrices)
         require_memory(lines * layout.PANEL_BYTES, f"a batch of {needs.rows:,} rows")
         widest = max(self.panels) * self.lanes
         self.ones, self.zeros = self.new(widest, fill=1), self.new(widest)
