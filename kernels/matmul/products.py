@@ -15,7 +15,7 @@ from .cutting import Part, next_tiles, strip_end
 from .narrow import multiply_narrow, multiply_narrow_transposed
 from .tile import SPAN
 
-IN_FLIGHT, SAMPLE_LINES = TILES.in_flight, 24
+IN_FLIGHT, SAMPLE_LINES = TILES.in_flight, 16
 
 _rows = tile.generate(tile.ROWS, tile.AFFINE)
 _row_mask = tile.generate(tile.ROW_MASK, tile.AFFINE)

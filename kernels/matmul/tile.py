@@ -240,7 +240,9 @@ class _Tile:
             builder.store(self.row_mask(row), upcoming)
         mask = builder.load(upcoming)
         # A row early, so that the loop's start need not wait for it. A matrix has a spare row.
-        builder.store(self.row_mask(builder.add(row, I64(1))), upcoming)
+        # The empty instruction keeps LLVM from moving the work down to where the mask is used.
+        following = self.row_mask(builder.add(row, I64(1)))
+        builder.store(builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [following], True), upcoming)
         a, b = self.a_at(row, first), self.panels("b", first)
         stride = builder.sub(self.field("a.matrix.panel_stride"), I64(self.lanes))
         with self.set_bits(row, mask) as d:

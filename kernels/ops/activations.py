@@ -69,4 +69,6 @@ def activation_backward(layer: Layer, start: int, stop: int, panel: int) -> None
             store(grad + row * lanes, load(grad + row * lanes) * load(slopes + row * lanes))
     elif layer.activation == RELU:
         for row in range(start, stop):
-            store(grad + row * lanes, where(load(output + row * lanes) > 0.0, load(grad + row * lanes), 0.0))
+            # Choosing between grad and 0 would compile to a masked store, which is slow on AMD.
+            slope = where(load(output + row * lanes) > 0.0, splat(1.0, zero(grad)), 0.0)
+            store(grad + row * lanes, load(grad + row * lanes) * slope)
