@@ -9,7 +9,7 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from bench import ablate, cores, precision, report, startup, workloads
+from bench import ablate, cores, latency, precision, report, startup, workloads
 from bench.data import FOLDER_VARIABLES
 from bench.engines import ENGINES
 from bench.turns import Worker, core_peak, race
@@ -21,6 +21,8 @@ COMMANDS = {
     "sweep": ("seeded random networks", TRAINERS),
     "features": ("each training option, on a small and a large network", ["fastmlp", "jax"]),
     "infer": ("predict_proba against ONNX Runtime", ["fastmlp", "onnxruntime"]),
+    "int8": ("a quantised model against ONNX Runtime's", ["fastmlp", "onnx-dynamic", "onnx-static"]),
+    "latency": ("predictions far apart, from many threads, and beside a busy process", []),
     "estimators": ("MLPClassifier against scikit-learn's", ["fastmlp", "sklearn"]),
     "startup": ("start-up time, memory, scaling, and sharing the machine", []),
     "ablate": ("what each special path of the kernels gains", []),
@@ -31,6 +33,7 @@ TABLES = {
     "train": workloads.TRAIN,
     "features": workloads.FEATURES,
     "infer": workloads.INFER,
+    "int8": workloads.INT8,
     "estimators": workloads.ESTIMATORS,
 }
 # torch.compile is slow to warm up: unless --engines names it, it runs only where it beats eager PyTorch.
@@ -140,6 +143,8 @@ def main() -> None:
         )
     elif args.command == "ablate":
         print(ablate.table(select(list(ablate.CASES), args.only), args.threads or cpu_count(), args.rounds))
+    elif args.command == "latency":
+        print(latency.table(select(list(latency.CASES), args.only), args.threads or cpu_count(), args.rounds))
     elif args.command == "precision":
         print(precision.table(select(list(precision.TASKS), args.only)))
     elif args.command == "cores":

@@ -146,26 +146,31 @@ def sweep(seed: int, count: int) -> list[Workload]:
     return [draw(f"{seed}.{index}") for index in range(count)]
 
 
-def _inference(widths: tuple[int, ...], data: str, targets: dict[int, float]) -> list[Workload]:
-    model = Workload("", widths, data, 10_000, 1, batch_norm=True, job="infer")
+def _inference(name: str, widths: tuple[int, ...], data: str, target: float) -> list[Workload]:
+    model = Workload("", widths, data, 10_000, 1, batch_norm=True, target=target, job="infer")
     return [
         replace(
             model,
-            name=f"{data}-{widths[0]}x{batch}",
+            name=f"{name}x{batch}",
             batch=batch,
-            target=targets.get(batch, 1),
-            repeats=max(3, int(1e9 / (batch * model.weights + 1e6))),
+            repeats=max(8, int(2e9 / (batch * model.weights + 1e6))),
         )
-        for batch in (1, 2, 4, 16, 64, 256, 1000, 10_000)
+        for batch in (1, 4, 16, 64, 256, 1024, 4096)
     ]
 
 
-INFER = [
-    *_inference(DIGITS, "mnist", {1: 3, 10_000: 2}),
-    *_inference(DIGITS, "mnist-normalised", {1: 3, 10_000: 2}),
-    *_inference(DIGITS, "gaussian", {1: 3, 10_000: 1.2}),
-    *_inference(TABLE, "gaussian", {1: 3, 10_000: 1.2}),
+_HEADS = [
+    *_inference("narrow", (192, 256, 64, 10), "gaussian", 1.1),
+    *_inference("head", (400, 550, 200, 10), "gaussian", 1.1),
+    *_inference("wide", (768, 1024, 1024, 10), "gaussian", 1.1),
+    *_inference("mnist", DIGITS, "mnist", 1.1),
 ]
+INFER = [
+    *_HEADS,
+    *_inference("normalised", DIGITS, "mnist-normalised", 1.1),
+    *_inference("table", TABLE, "gaussian", 1.1),
+]
+INT8 = [replace(case, target=1.5, job="infer_int8") for case in _HEADS]
 
 _MNIST = Workload("mnist", (784, 100, 10), "mnist", 60_000, 200, target=3, job="estimator_fit")
 _TABLE = Workload("table", (30, 100, 2), "gaussian", 20_000, 32, target=8, job="estimator_fit")

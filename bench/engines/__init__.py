@@ -53,4 +53,6 @@ ENGINES = {
     ),
     "reference": Engine("NumPy reference", "reference", "fastmlp"),
     "onnxruntime": Engine("ONNX Runtime", "onnx_runtime", "onnxruntime", compiles=True),
+    "onnx-dynamic": Engine("ONNX Runtime, dynamic", "onnx_dynamic", "onnxruntime", compiles=True),
+    "onnx-static": Engine("ONNX Runtime, static", "onnx_static", "onnxruntime", compiles=True),
 }

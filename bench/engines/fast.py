@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import fastmlp
-from bench.data import examples, initial_state, requests, row_weights
+from bench.data import Array, examples, initial_state, requests, row_weights
 from bench.engines import Turn, estimator
 from bench.workloads import Workload
 
@@ -38,9 +38,14 @@ def fitting(case: Workload, model: Any) -> Turn:
     return lambda: model.fit(X, y, epochs=case.repeats, batch_size=case.batch, **options)["loss"][-1]
 
 
+def any_batch(case: Workload) -> Workload:
+    """What the workloads of one served model have in common."""
+    return replace(case, name="", batch=100, target=None, repeats=1)
+
+
 def trained(case: Workload, threads: int) -> Any:
     """The model to serve: one epoch gives it real statistics and a real share of inactive units."""
-    return _trained(replace(case, name="", batch=100, target=None, repeats=1), threads)
+    return _trained(any_batch(case), threads)
 
 
 @lru_cache(1)
@@ -54,8 +59,26 @@ def train(case: Workload, threads: int) -> Turn:
     return fitting(case, build(case, fastmlp.MLP, threads))
 
 
+def sample(case: Workload) -> Array:
+    """The rows that a quantiser sees."""
+    return examples(case)[0][:2000]
+
+
 def infer(case: Workload, threads: int) -> Turn:
-    predict, batches = trained(case, threads).predict_proba, requests(case)
+    return _serving(case, trained(case, threads))
+
+
+def infer_int8(case: Workload, threads: int) -> Turn:
+    return _serving(case, _quantized(any_batch(case), threads))
+
+
+@lru_cache(1)
+def _quantized(case: Workload, threads: int) -> Any:
+    return trained(case, threads).quantize(sample(case))
+
+
+def _serving(case: Workload, model: Any) -> Turn:
+    predict, batches = model.predict_proba, requests(case)
 
     def turn() -> float:
         for batch in batches:
