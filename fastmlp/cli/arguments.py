@@ -13,7 +13,7 @@ from .recipes import RECIPES
 
 IMAGE_FLAGS = (
     *("data", "labels", "recipe", "layers", "width", "activation"),
-    *("epochs", "batch_size", "lr", "precision"),
+    *("epochs", "batch_size", "lr", "precision", "quantize"),
 )
 TABLE_FLAGS = (
     *("target", "task", "loss", "quantile", "effort", "holdout", "group", "time", "ignore", "text"),
@@ -110,6 +110,9 @@ def _add_train(commands: Any) -> None:
         "--lr", "--rate", "--learning-rate", type=rate, metavar="RATE", help="the learning rate"
     )
     images.add_argument("--precision", choices=("full", "fast"), help="fast multiplies in 16-bit integers")
+    images.add_argument(
+        "--quantize", action="store_const", const=True, help="test and save the model in 8 bits"
+    )
     share = _checked(float, lambda value: 0 <= value < 1, "a share from 0 to below 1")
     tables.add_argument(
         "--task", choices=("classification", "regression"), help="default: decided from the target"

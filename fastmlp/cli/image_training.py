@@ -2,7 +2,7 @@
 
 import time
 from argparse import Namespace
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -103,6 +103,9 @@ def train(args: Namespace, report: Report) -> None:
     floor = f", which includes label smoothing of {smoothing} and so stays above 0" if smoothing else ""
     report.say(f"Training loss {history['loss'][-1]:.4f}{floor}")
     precision = model.precision
+    if args.quantize:
+        before, model = _figures(model, X_test, y_test)["test_accuracy"], model.quantize(X)
+        report.say(f"Quantised from a test accuracy of {before:.2%}: {model.quantization}")
     figures, predicted = _figures(model, X_test, y_test), model.layer_output(X_test).argmax(axis=1)
     if args.out is not None:
         model.save(args.out)
@@ -131,6 +134,7 @@ def train(args: Namespace, report: Report) -> None:
         "batch_size": recipe.batch_size,
         "lr": recipe.optimizer.lr,
         "precision": precision,
+        "quantization": model.quantization and asdict(model.quantization),
         "seed": args.seed,
         "train_rows": len(X),
         "test_rows": len(X_test),

@@ -35,6 +35,8 @@ def _read(args: Namespace) -> tuple[pd.DataFrame, str | None]:
         )
     for flag in ("group", "time"):
         setattr(args, flag, getattr(args, flag) and find_column(frame, getattr(args, flag)))
+    if {args.group, args.time} & {*args.target}:
+        raise ValueError("--group and --time must name other columns than the target")
     if frame.shape[1] == 1:
         raise ValueError(
             f"{args.source} has only the column {frame.columns[0]!r}: there is nothing to learn from"

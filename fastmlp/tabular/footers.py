@@ -16,7 +16,7 @@ _MAX_NOTE_LINES, _MAX_TOTALS = 30, 4
 _LABEL_COLUMNS, _SUMMED_COLUMNS = 10, 100  # a total is named, and checked, in so many first columns
 _REMARK = re.compile(
     r"[#*]+ |[`=_-]{3,}$|(?:sources?|notes?|quelle) ?:"
-    r"|(?:generated|exported|printed)(?::| on | by | at | from | \d)"
+    r"|(?:report |data )?(?:generated|exported|printed)(?::| on | by | at | from | \d)"
     r"|end of (?:report|file|data|table)|\(?[\d,.]+ (?:rows?|records?)\b",
     re.IGNORECASE,
 )
@@ -42,7 +42,9 @@ def without_notes(data: bytes, start: int, layout: Layout) -> bytes:
         prose = len(row) < usual and not re.search(rf"(?! ){re.escape(layout.separator)}(?! )", line)
         if not any(row):  # sentences that a blank row parts from the table
             cut = top if usual > 2 else cut
-        elif (remark and prose) or (not any(row[1:]) and (remark or len(row[0].split()) > 2)):
+        elif (remark and prose) or (
+            not any(row[1:]) and (remark or len(row) == 1 or len(row[0].split()) > 2)
+        ):
             misplaced = 0 in layout.typed and not re.match(r"\W{0,2}\d", row[0])
             top, cut = begin, begin if remark or misplaced else cut
         else:

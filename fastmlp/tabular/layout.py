@@ -102,7 +102,8 @@ def _header_row(
         gaps = {plain(cell) for cell in named} & (MISSING_WORDS - {*expected})
         pairs = (pair for row in rows[i + 1 :] if row != rows[i] for pair in zip(row, rows[i], strict=False))
         recurs = any(below == cell != "" for below, cell in pairs)
-        if i in full and not (any(map(_kind, over.values())) or gaps or recurs):
+        spans = all(_at(rows[i], (used[0], used[-1])))  # as no title does, even if a name between is missing
+        if (spans or (i in full and not gaps)) and not (any(map(_kind, over.values())) or recurs):
             return i
     return wide[0]
 
@@ -131,7 +132,7 @@ def _is_header(
 
 def split_rows(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
     """Rows of trimmed cells, and the line on which each ends."""
-    lines = [line.strip() for line in lines] if separator == " " else lines
+    lines = [line.replace("\t", " ").strip() for line in lines] if separator == " " else lines
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, ends = [], []
     try:
@@ -161,7 +162,11 @@ def _fit(lines: list[str], separator: str) -> float:
     if not split or (2 * len(split) < len(rows) and len(rows[-1]) == 1):
         return 0.5 if separator == "," else 0
     width, count = _usual_width(split)
+    typed = len(_usual(split[-20:], _kind)) if separator in " \t" else 0
     if separator == " ":  # only if nothing else parts the cells, and not within a phrase such as "5 kg"
-        return 0.75 * (count + 1 > 0.8 * len(rows) and len(_usual(split[-20:], _kind)) >= 2)
-    first = next(row for row in split if len(row) >= width)
+        aligned = 2 * sum("  " in line.strip() for line in lines) > len(rows)
+        return 0.75 * (count + 1 > 0.8 * len(rows) and typed + aligned >= 2)
+    if separator == "\t" and not typed and _fit(lines, " "):  # spaces part the numbers, and a tab a name
+        return 0
+    first = next(row for row in split if len(row) >= width - (width > 2))
     return count + 3 * (not any(re.fullmatch(r"[-\d.,]+", cell) for cell in first))

@@ -124,6 +124,8 @@ def typed(column: pd.Series, form: Form | None, strict: bool = True) -> pd.Serie
         else:
             if isinstance(form, Dates):
                 return pd.Series(parsed.to_numpy().astype("M8[us]"), column.index, name=column.name)
+            if parsed.abs().max() >= 2**53 and column.astype(str).str.fullmatch("-?[0-9]{1,18}").all():
+                return column.astype(np.int64)  # which a float would round
             return parsed.astype(np.int64) if column.dtype.kind == "O" and _whole(parsed) else parsed
     codes, texts = columns.read_each(column, lambda cell: values.spell(cell) or None)
     return pd.Series(pd.Series(texts, dtype=str).array.take(codes), column.index, name=column.name)

@@ -254,8 +254,8 @@ class Numbers:
     def value(self, found: Amount) -> float:
         formatted = self.unit == "" and found.unit in (*SYMBOLS, "%")  # as a spreadsheet may show any number
         if self.unit is not None and found.unit not in ("", self.unit) and not formatted:
-            known = f"is in {self.unit!r}" if self.unit else "has plain numbers"
-            raise CellError(f"has another unit than its column, which {known}", "unit", "convert it")
+            other = f"has another unit than its column, which is in {self.unit!r}"
+            raise CellError(other if self.unit else "is not a number without a unit", "unit", "convert it")
         marks = [mark for mark in ".," if _DIGITS[mark].fullmatch(found.digits)]
         if (
             not self.decimal

@@ -18,6 +18,17 @@ def trained(run, tmp_path_factory):
     return folder / "model", result
 
 
+def test_fast_precision_and_a_quantised_model(run, tmp_path):
+    facts = run(
+        "train", "--epochs", 3, "--precision", "fast", "--quantize", "--out", tmp_path / "m", "--json"
+    ).facts
+    assert facts["precision"] == "fast" and facts["test_accuracy"] > 0.9
+    assert (tmp_path / "m").stat().st_size < 2 * facts["parameters"]
+    assert (
+        run("evaluate", tmp_path / "m", "digits", "--json").facts["test_accuracy"] == facts["test_accuracy"]
+    )
+
+
 def test_train_needs_no_argument(trained):
     path, result = trained
     facts = result.facts

@@ -87,6 +87,7 @@ def test_footers_are_left_out_with_a_warning(read, case):
         (CLEAN + "Average,410,7,\n", 4),
         ("grade,n\ngood,4\npoor,1\nfair,4\naverage,3\n", 4),
         ("name,2023,city\nann,5,Rome\ncy,pending,Oslo\n" + "bo,7,Bonn\n" * 9, 11),
+        ("name,NA,city\ncy,pending,Rome\n" + "bo,7,Oslo\n" * 9, 10),
         ("name,,city\ncy,pending,Oslo\n" + "bo,7,Oslo\n" * 9, 10),
         (CLEAN + "Total,5,1,\n", 4),
         (CLEAN + ",1242,8,\n", 4),
@@ -130,6 +131,15 @@ def test_a_row_of_dashes_is_not_data(read, row):
 def test_a_header_that_lacks_the_rows_names(read, separator):
     frame = read('"a","b"\n"x",1.5,2\n"y",3.5,4\n"z",5,6\n'.replace(",", separator))
     assert frame.to_dict("list") == {"1": ["x", "y", "z"], "a": [1.5, 3.5, 5], "b": [2, 4, 6]}
+
+
+@pytest.mark.parametrize("row", ['1.5   2\t"a b"', "a    1.5    c"])
+def test_aligned_columns_beside_names(read, row):
+    assert read(f"{row}\n" * 5, header=False).shape == (5, 3)
+
+
+def test_long_whole_numbers_are_exact(read):
+    assert read("a,b\n12345678901234567,1\n")["a"].tolist() == [12345678901234567]
 
 
 def test_a_phrase_is_one_column(read):

@@ -117,7 +117,7 @@ def test_a_file_is_one_more_container(model, alone, spelling, rows, tmp_path, ca
             {"weight": "44 lb"},
             "'weight', data row 2: '44 lb' has another unit than its column, which is in 'kg'",
         ),
-        ({"price": "12 kg"}, "another unit"),
+        ({"price": "12 kg"}, "not a number without a unit"),
         ({"when": "2023-03-01 13:00"}, r"no time zone.*America/New_York"),
         ({"day": "soon"}, "'soon' is not a date"),
     ],
