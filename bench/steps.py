@@ -188,14 +188,21 @@ def files() -> list[Line]:
         fresh.load_state_dict(dict(zip(fresh.state_dict(), saved[0].values(), strict=True)))
         torch.optim.Adam(fresh.parameters()).load_state_dict(saved[1])
 
+    def torch_save(path: Path) -> None:
+        torch.save((net.state_dict(), optimizer.state_dict()), path)
+
+    def anew(save: Callable[[Path], None], path: Path) -> Job:
+        return lambda: (path.unlink(missing_ok=True), save(path))
+
     with TemporaryDirectory() as folder, mock.patch.object(os, "fsync"):
         ours, theirs = Path(folder, "ours"), Path(folder, "theirs")
-        saves = (
-            lambda: model.save(ours),
-            lambda: torch.save((net.state_dict(), optimizer.state_dict()), theirs),
-        )
-        times = race(*saves, lambda: fastmlp.load(ours), torch_load, turns=3)
-    return [_line("`save`", times[0], "PyTorch", times[1]), _line("`load`", times[2], "PyTorch", times[3])]
+        pairs: dict[str, tuple[Job, Job]] = {
+            "`save`": (anew(model.save, ours), anew(torch_save, theirs)),
+            "`save` over a file": (lambda: model.save(ours), lambda: torch_save(theirs)),
+            "`load`": (lambda: fastmlp.load(ours), torch_load),
+        }
+        times = {name: race(*pair, turns=5) for name, pair in pairs.items()}
+    return [_line(name, own, "PyTorch", peer) for name, (own, peer) in times.items()]
 
 
 def _line(what: str, ours: float, peer: str, theirs: float) -> Line:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from fastmlp import MLP, SGD, Adam, Dense, Distortion, reference
 from fastmlp.data.rows import Data
+from fastmlp.model import learner_of
 
 MODELS = {"fastmlp": MLP, "reference": reference.MLP}
 CALLS: dict[str, Callable[[Any, Any, Any], Any]] = {
@@ -21,7 +22,7 @@ CALLS: dict[str, Callable[[Any, Any, Any], Any]] = {
     "input gradient": lambda model, X, y: model.input_gradients(X, y),
     "loss": lambda model, X, y: model.evaluate(X, y),
     "step": lambda model, X, y: model.partial_fit(X, y, batch_size=X.shape[0]),
-    "warp": lambda model, X, y: model.backend.distort(Data(X), Distortion((28, 28)), 0),
+    "warp": lambda model, X, y: learner_of(model).backend.distort(Data(X), Distortion((28, 28)), 0),
 }
 
 

@@ -13,6 +13,7 @@ from .spec.network import Spec
 
 MOMENTS = ("moment1", "moment2")
 Gradient = Callable[[Array], Array]  # of a loss, from the last layer's output for a batch
+Sums = tuple[float, float]  # a batch's loss and hits, over its rows
 
 
 class Totals(NamedTuple):
@@ -124,11 +125,15 @@ class Backend(ABC):
         """Take the steps, reporting on the way. A lone row is normalised by the running statistics."""
 
     @abstractmethod
-    def train_batch(self, data: Data, gradient: Gradient | None = None) -> Totals | None:
+    def train_batch(self, data: Data, gradient: Gradient | None) -> Sums:
         """One step on all the rows, which are direct and in order. `gradient` stands in for the loss.
 
-        The weights are put back if that raises an error, or if the step diverges, which gives None.
+        The weights are put back if that raises an error, or if the step diverges, which gives a loss of NaN.
         """
+
+    def repeat_batch(self, X: Any, y: Any, gradient: Gradient | None) -> Sums | None:
+        """The same for unchecked arrays, right after it. None unless they are sound and like the last."""
+        return None
 
     @abstractmethod
     def score(self, data: Data) -> Totals:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .backend import MOMENTS, Backend, Conventions, Gradient, Totals
+from .backend import MOMENTS, Backend, Conventions, Gradient, LossError, Sums, Totals
 from .data import checks, scaling
 from .data.names import Names, aligned, checked_names
 from .data.rows import Array, Data, Rows, State, Steps, as_dense, row_slices, split_targets
@@ -71,6 +71,7 @@ class Learner:
         self.metadata: dict[str, Any] = {}  # the caller's own JSON, saved with the model
         self.fitted_error: float | None = None  # see `note_error`
         self.lock, self._edition, self._dtype = threading.RLock(), 0, np.dtype(spec.dtype)
+        self._stepped = -1  # the edition that the last lone step left
         self._asking = False  # `step` is waiting for the caller's gradient
         self._tried: RowLoss | None = None  # the loss function whose gradient has been checked
         _LIVING.add(self)
@@ -134,6 +135,7 @@ class Learner:
     @threads.setter
     def threads(self, threads: int | None) -> None:
         self.backend.threads = None if threads is None else options.whole("threads", threads, 1, MAX_THREADS)
+        self._stepped = -1
 
     @property
     def loss_function(self) -> RowLoss | None:
@@ -319,23 +321,37 @@ class Learner:
         self.fitted_error = None
         return passes.run_pass(self.backend, data, steps, distortion)
 
-    def train_batch(self, data: Data, gradient: Gradient | None = None) -> Totals | None:
-        """One step on all the rows. None if it diverged, and the weights are as they were."""
+    def train_batch(self, data: Data, gradient: Gradient | None = None) -> Sums:
+        """One step on all the rows. If it diverges, its loss is NaN and the weights are as they were."""
         if not data.direct:
             data = Data(as_dense(data.X, self.spec.dtype), data.y, data.weights)
-        with self.lock:  # `changing`, without the cost of a generator
-            outer = self._begin_change()
-            try:
-                self._edition |= 1
-                if self.backend.spec.standardize:
-                    self.learn_scaling(lambda: scaling.measure(self.spec, data))
-                self._asking, self.fitted_error = gradient is not None, None
-                totals = self.backend.train_batch(data, gradient)
-            finally:
-                self._asking, self._edition = False, outer + 2
-            if totals is None:
+        with self.lock:
+            self.learn_scaling(lambda: scaling.measure(self.spec, data))
+            return self._lone_step(self.backend.train_batch, (data, gradient))  # type: ignore[return-value]
+
+    def repeat_batch(self, X: Any, y: Any, gradient: Gradient | None = None) -> Sums | None:
+        """The same for the caller's arrays, and sooner, if they are like those of a step just before."""
+        with self.lock:
+            if self._edition != self._stepped:
+                return None
+            return self._lone_step(self.backend.repeat_batch, (X, y, gradient))
+
+    def _lone_step(self, take: Callable[..., Sums | None], arguments: tuple[Any, ...]) -> Sums | None:
+        outer = self._begin_change()  # as in `changing`, without the cost of a generator
+        try:
+            self._edition, self._asking, self.fitted_error = outer | 1, arguments[-1] is not None, None
+            sums = take(*arguments)
+        except LossError:
+            if not self._asking:
                 self.reset_optimizer()
-            return totals
+            raise
+        finally:
+            self._edition, self._asking = outer + 2, False
+        if sums is not None:
+            self._stepped = outer + 2
+            if math.isnan(sums[0]):
+                self.reset_optimizer()
+        return sums
 
     def train_epoch(self, data: Data, course: passes.Course, epoch: int) -> Iterator[Totals]:
         """One pass over the rows, as the epoch of that index in the course."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from .backend import Backend, Gradient, Totals
+from .backend import Backend
 from .data import checks, scaling, splits
 from .data.fingerprints import fingerprint
 from .data.names import Names, aligned
@@ -34,6 +34,8 @@ from .training.stopping import EarlyStopping
 
 if TYPE_CHECKING:
     from .quantization import Quantization
+
+_LONE_DIVERGENCE = f"training diverged in this step; the model keeps its earlier weights. {ADVICE}"
 
 
 class Model(ABC):
@@ -210,14 +212,21 @@ class Model(ABC):
     ) -> History:
         """Exactly one pass, which leaves BatchNorm with its running averages."""
         learner, batch_size = self._learner, options.whole("batch_size", batch_size)
-        shuffle, data = options.flag("shuffle", shuffle), learner.checked(X, y, sample_weight, class_weight)
-        names = learner.names.after(X, y)
-        if data.X.shape[0] > batch_size:
-            train = partial(learner.train_epoch, data, passes.Course(1, batch_size, shuffle))
-            feed = Feed(len(data), train, partial(scaling.measure, learner.spec, data), data=data)
-            return Run(learner, 1).execute(self, feed, names, progress=False)
-        rows, loss, hits, _ = self._step(data, names)  # the order within a batch does not matter
+        shuffle, sums = options.flag("shuffle", shuffle), None
+        rows = len(y) if type(y) is np.ndarray and y.ndim else 0
+        if 0 < rows <= batch_size and sample_weight is None and class_weight is None:
+            sums = learner.repeat_batch(X, y)
+        if sums is None:
+            data, names = learner.checked(X, y, sample_weight, class_weight), learner.names.after(X, y)
+            if (rows := len(data)) > batch_size:
+                train = partial(learner.train_epoch, data, passes.Course(1, batch_size, shuffle))
+                feed = Feed(rows, train, partial(scaling.measure, learner.spec, data), data=data)
+                return Run(learner, 1).execute(self, feed, names, progress=False)
+            sums, learner.names = learner.train_batch(data), names  # one batch needs no shuffle
+        loss, hits = sums
         learner.passes += 1
+        if math.isnan(loss):
+            raise DivergenceError(_LONE_DIVERGENCE)
         if learner.backend.spec.loss.classifies:
             return History(loss=[loss / rows], accuracy=[hits / rows])
         return History(loss=[loss / rows])
@@ -233,21 +242,16 @@ class Model(ABC):
             if spec.scales_targets:
                 mean, spread = learner.backend.read(0, ("target.mean", "target.spread")).values()
                 outputs = outputs * spread + mean
-            found.append(outputs.copy())
-            return checks.gradient(gradient(outputs), found[0].shape, spec.dtype)
+            found.append(outputs := outputs.copy())
+            return checks.gradient(gradient(outputs.copy()), outputs.shape, spec.dtype)
 
-        data = Data(learner.rows("X", aligned("X", X, learner.names.features)), dense=spec.dense_input)
-        self._step(data, learner.names.after(X, None), checked_gradient)
+        sums = learner.repeat_batch(X, None, checked_gradient)
+        if sums is None:
+            data = Data(learner.rows("X", aligned("X", X, learner.names.features)), dense=spec.dense_input)
+            sums, learner.names = learner.train_batch(data, checked_gradient), learner.names.after(X, None)
+        if math.isnan(sums[0]):
+            raise DivergenceError(_LONE_DIVERGENCE)
         return found[0]
-
-    def _step(self, data: Data, names: Names, gradient: Gradient | None = None) -> Totals:
-        totals = self._learner.train_batch(data, gradient)
-        if totals is None:
-            raise DivergenceError(
-                f"training diverged in this step; the model keeps its earlier weights. {ADVICE}"
-            )
-        self._learner.names = names
-        return totals
 
     def blend(self, other: "Model", share: float = 1.0) -> None:
         """Move the weights a share of the way to those of a model with the same network; 1 copies them."""
@@ -369,19 +373,6 @@ class Model(ABC):
     def __repr__(self) -> str:
         summary = self._learner.spec.summary()
         return f"{summary}\n  {self.quantization}" if self.quantization else summary
-
-    # Until their callers have moved to `learner_of`.
-
-    backend: Any = property(lambda self: self._learner.backend)
-    passes: Any = property(lambda self: self._learner.passes)
-    pack: Any = property(lambda self: self._learner.pack)
-    adopt: Any = property(lambda self: self._learner.adopt)
-    checked: Any = property(lambda self: self._learner.checked)
-    outputs: Any = property(lambda self: self._learner.outputs)
-
-    @classmethod
-    def unpack(cls, header: dict[str, Any], arrays: State) -> Self:
-        return as_model(Learner.unpack(header, arrays, cls._make_backend), cls)
 
 
 class MLP(Model):

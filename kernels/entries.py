@@ -13,6 +13,7 @@ from .compiler.memory import RecordType
 from .distort import distort
 from .gather import gather
 from .layout import Record
+from .lone import lone_step
 from .parallel.pool import retire, serve, spin
 from .predict import predict
 from .scan import scan
@@ -22,6 +23,7 @@ __all__ = [
     "compiled",
     "distort",
     "gather",
+    "lone_step",
     "plug_in",
     "predict",
     "retire",

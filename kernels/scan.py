@@ -13,7 +13,7 @@ PIECE = 2**16  # the values that a thread takes at a time
 
 
 @inline
-def _is_finite(source: Source, row: int, start: int, stop: int) -> bool:
+def is_finite(source: Source, row: int, start: int, stop: int) -> bool:
     kind, scale, probe, lanes = source.kind, source.scale, zero(source.center), lanes_of(source.center)
     values, whole = source.data + row * source.row_bytes, stop - (stop - start) % (2 * lanes)
     for column in range(start, whole, 2 * lanes):
@@ -33,7 +33,7 @@ def _take_part(job: Scan, rank: int) -> None:
         if start == stop:
             return
         for row in range(start // columns, (stop - 1) // columns + 1):
-            if not _is_finite(
+            if not is_finite(
                 job.source, row, max(start - row * columns, 0), min(stop - row * columns, columns)
             ):
                 atomic_add(job.faults, 1)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmlp import MLP, SGD, Adam, Dense, Loss, reference
+from fastmlp.model import learner_of
 
 ROOT = Path(__file__).resolve().parents[1]
 DTYPES = ("float32", "float64")
@@ -79,7 +80,7 @@ def assert_same(actual, expected):
 
 def everything(model):
     """The weights, the optimizer's moments and the positions in the random streams."""
-    header, arrays = model.pack()
+    header, arrays = learner_of(model).pack()
     return arrays | {name: np.array(header[name]) for name in ("steps", "passes")}
 
 
@@ -174,7 +175,7 @@ def random_run(seed, cls, dtype, *, smooth=False, wide=False, threads=1, place=l
         **model.state_dict(),
         **{name: np.array(history[name]) for name in ("loss", "val_loss")},
         **{f"gradient of {name}": array for name, array in gradients.items()},
-        "link": model.outputs(X, len(layers), loss.link),
+        "link": learner_of(model).outputs(X, len(layers), loss.link),
         "one row": model.layer_output(X[-1:]),
         "hidden": model.layer_output(X, 0),
         "input gradient": model.input_gradients(X, y),

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from fastmlp import MLP, Dense, reference
 from fastmlp.data import checks
+from fastmlp.model import learner_of
 from tests.support import assert_close, assert_same, everything, peak_bytes, problem, small
 
 X, y = problem(40)
@@ -181,7 +182,7 @@ def test_broken_sparse_targets():
 @pytest.mark.parametrize("depth", [0, -1, 3])
 def test_outputs_of_a_layer_that_is_not_there(depth):
     with pytest.raises(ValueError, match="depth must be from 1 to 2"):
-        small().outputs(X, depth, "argmax")
+        learner_of(small()).outputs(X, depth, "argmax")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -26,6 +26,7 @@ from fastmlp import (
     Uniform,
     reference,
 )
+from fastmlp.model import learner_of
 from tests import support
 from tests.support import OPTIMIZERS, ROOT, assert_close, assert_same, everything, problem, small
 
@@ -73,7 +74,7 @@ def test_a_copy_trains_on_bit_for_bit(tmp_path, way, dtype, optimizer, kind):
     halted.fit(X, y, 1, 100, **options)
     before, continued = everything(halted), COPIES[way](halted, tmp_path)
     continued.fit(X, y, 1, 100, **options)
-    assert continued.backend.spec == whole.backend.spec
+    assert learner_of(continued).spec == learner_of(whole).spec
     assert_same(everything(continued), everything(whole))
     assert_same(everything(halted), before)
 
@@ -270,7 +271,7 @@ def test_a_model_that_would_not_load_is_not_saved(path, name, value, message):
     for call in model.save, lambda path: model.fit(X, y, checkpoint=path):
         with pytest.raises((TypeError, ValueError), match=message):
             call(path)
-    assert (path.read_bytes(), model.passes) == (before, 0)
+    assert (path.read_bytes(), learner_of(model).passes) == (before, 0)
 
 
 def test_a_header_too_large_to_read_back_is_not_saved(path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP, SGD, Adam, Dense, Distortion, EarlyStopping, Loss, Normal, Uniform, reference
+from fastmlp.model import learner_of
 from tests.support import assert_close, assert_same, everything, problem, small
 
 X, y = problem()
@@ -73,7 +74,7 @@ def test_a_cgroup_counts_what_it_cannot_reclaim(tmp_path, monkeypatch, line, fol
     (tmp_path / folder / "own").mkdir(parents=True)
     (tmp_path / folder / "own" / limit).write_text(f"{unlimited}\n")
     (tmp_path / folder / limit).write_text(f"{2**30}\n")
-    spec = replace(small().backend.spec, inputs=600_000)  # 0.3 GiB with its moments
+    spec = replace(learner_of(small()).spec, inputs=600_000)  # 0.3 GiB with its moments
     (tmp_path / folder / "memory.stat").write_text(stat.format(2**20, 1000 * 2**20))
     spec.require_room()
     (tmp_path / folder / "memory.stat").write_text(stat.format(900 * 2**20, 0))
@@ -198,7 +199,7 @@ def test_a_new_optimizer_of_the_same_kind_keeps_the_moments():
     twin.fit(X, y, 1, schedule=lambda progress: 0.5)
     assert_close(everything(model), everything(twin), 1e-6)
     model.optimizer = SGD(0.1, 0.9)
-    assert not any(moment.any() for moment in model.backend.read(1).values())
+    assert not any(moment.any() for moment in learner_of(model).backend.read(1).values())
 
 
 def test_asking_questions_does_not_change_training():

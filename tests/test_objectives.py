@@ -297,3 +297,51 @@ def test_a_sparse_batch_that_diverges_is_undone(optimizer):
             model.partial_fit(rows * 1e200, Y[:5])
         model.partial_fit(rows, Y[:5])
     assert_close(*map(everything, models), 1e-9)
+
+
+def spoilt(array, place, value):
+    array = array.copy()
+    array[place] = value
+    return array
+
+
+def spoilt_csr(part, place, value):
+    rows = WORDS.copy()
+    getattr(rows, part)[place] = value
+    return rows
+
+
+WORDS, LABELS = sparse.csr_array(X[:8] * (X[:8] > 1)), np.arange(8)
+
+
+@pytest.mark.parametrize(
+    ("loss", "good", "bad"),
+    [
+        ("cross_entropy", (X[:8], LABELS), (spoilt(X[:8], (7, 5), np.nan), LABELS)),
+        *(("cross_entropy", (X[:8], LABELS), (X[:8], spoilt(LABELS, 7, v))) for v in (-1, 19, 2**32)),
+        ("cross_entropy", (X[:8], LABELS), (X[:8], LABELS + 0.5)),
+        ("huber", (X[:8], Y[:8]), (X[:8], spoilt(Y[:8], (7, 18), np.inf))),
+        ("poisson", (X[:8], abs(Y[:8])), (X[:8], Y[:8])),
+        ("binary_cross_entropy", (X[:8], Y[:8] > 0), (X[:8], abs(Y[:8]))),
+        *(
+            ("cross_entropy", (WORDS, LABELS), (spoilt_csr(*edit), LABELS))
+            for edit in [("indices", -1, 6), ("indices", 0, -1), ("indptr", 3, 99), ("data", -1, np.nan)]
+        ),
+    ],
+)
+def test_a_bad_batch_after_good_ones_is_refused(loss, good, bad):
+    model, twin = (MLP(6, PLAIN, loss, dtype="float64") for _ in range(2))
+    for each in model, model, twin, twin:
+        each.partial_fit(*good)
+    with pytest.raises(ValueError, match=r"at row|not a valid sparse"):
+        model.partial_fit(*bad)
+    assert model.partial_fit(*good) == twin.partial_fit(*good)
+    assert_same(everything(model), everything(twin))
+
+
+def test_a_batch_a_call_equals_a_pass():
+    calls, whole = (MLP(6, NOISY, "squared_error", dtype="float64") for _ in range(2))
+    for start in range(0, 120, 12):
+        calls.partial_fit(X[start : start + 12], Y[start : start + 12])
+    whole.partial_fit(X[:120], Y[:120], 12, shuffle=False)
+    assert_same(calls.state_dict(), whole.state_dict())

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 from fastmlp import MLP, Dense, reference
+from fastmlp.model import learner_of
 from tests import support
 from tests.support import assert_close, assert_same, everything, pick
 
@@ -121,5 +122,5 @@ def test_each_call_equals_the_reference_or_raises(seed, tmp_path):
             assert_close(actual, expected, bound, f"call {step}")
         assert_close(*map(everything, models), bound, f"after call {step}")
         # Start each call from one state, so that rounding cannot build up.
-        models[1].adopt(*models[0].pack())
+        learner_of(models[1]).adopt(*learner_of(models[0]).pack())
     assert answered > 10

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP, SGD, Adam, Dense, reference
+from fastmlp.model import learner_of
 from tests.support import ACTIVATIONS, LOSSES, OPTIMIZERS, assert_close, problem, targets, unsettle
 
 CASES = [
@@ -37,7 +38,7 @@ def finite_differences(function, array):
 @pytest.mark.parametrize("case", CASES[:15], ids=IDS[:15])
 def test_gradients_equal_finite_differences(case):
     model, X, y, weights = network(*case)
-    backend, data = model.backend, model.checked(X, y, weights)
+    backend, data = learner_of(model).backend, learner_of(model).checked(X, y, weights)
     for batch_statistics, loss in [
         (False, lambda: model.evaluate(X, y, weights)["loss"]),
         (True, lambda: backend.gradients(data, True)[0]),
@@ -61,7 +62,7 @@ def test_the_gradient_under_dropout_equals_finite_differences():
 
     def step():
         model.load_state_dict(start)
-        model.backend.reset_optimizer()  # the same mask every time
+        learner_of(model).backend.reset_optimizer()  # the same mask every time
         return model.partial_fit(X, y, shuffle=False)["loss"][0]
 
     expected = finite_differences(step, start["0.weight"])

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from fastmlp import MLP, SGD, Adam, Dense, Distortion, DivergenceError, EarlyStopping, reference
 from fastmlp.data.splits import folds, hold_out
+from fastmlp.model import learner_of
 from tests.support import assert_close, assert_same, everything, problem, small
 
 X, y = problem()
@@ -212,7 +213,7 @@ def test_ctrl_c_stops_inside_an_epoch_on_a_whole_step(threads):
     before, failed = running_threads(), threading.Event()
 
     def interrupt():
-        while not (model.backend.steps_taken or failed.wait(0.01)):
+        while not (learner_of(model).backend.steps_taken or failed.wait(0.01)):
             pass
         if not failed.is_set():
             _thread.interrupt_main()
@@ -225,7 +226,7 @@ def test_ctrl_c_stops_inside_an_epoch_on_a_whole_step(threads):
     finally:
         failed.set()
         watcher.join()
-    done = 50 * model.backend.steps_taken
+    done = 50 * learner_of(model).backend.steps_taken
     assert 0 < done < rows / 4
     twin.fit(X[:done], y[:done], 1, 50, shuffle=False)
     for each in model, twin:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP, SGD, Adam, Dense, reference
+from fastmlp.model import learner_of
 from fastmlp.training.schedules import Schedule
 from tests.support import assert_close, assert_same, everything, problem, small
 
@@ -31,7 +32,7 @@ def test_a_last_lone_row_joins_the_batch_before_it():
     model.fit(X[:65], y[:65], 3, 64)
     twin.fit(X[:65], y[:65], 3, 65)
     assert_same(everything(model), everything(twin))
-    assert model.backend.steps_taken == 3
+    assert learner_of(model).backend.steps_taken == 3
     assert np.isfinite(model.predict_proba(X)).all()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import datasets
 from ..data.rows import Array
-from ..model import MLP
+from ..model import MLP, learner_of
 from ..spec.distortion import Distortion
 from ..training.history import History
 from . import plots
@@ -91,7 +91,7 @@ def train(args: Namespace, report: Report) -> None:
         "train_share": recipe.train_share,
     }
     data = X, _, X_test, y_test = resplit(datasets.load(name, args.data), recipe.train_share, args.seed)
-    spec = model.backend.spec
+    spec = learner_of(model).spec
     network = "-".join(map(str, spec.widths))
     report.say(f"{name}: {len(X):,} training and {len(X_test):,} test images")
     report.say(

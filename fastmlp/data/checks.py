@@ -119,28 +119,12 @@ def refuse_features(name: str, X: Rows, spec: Spec) -> NoReturn:
     raise ValueError(f"{name} has values that are too large for {spec.dtype}")
 
 
-def _is_plain_csr(X: Any) -> bool:
-    """Whether a small matrix is beyond doubt sound, which takes SciPy far longer to tell."""
-    values, columns, starts = parts = X.data, X.indices, X.indptr
-    return (
-        all(type(part) is np.ndarray and part.ndim == 1 and part.flags.c_contiguous for part in parts)
-        and columns.dtype.kind == starts.dtype.kind == "i"
-        and len(starts) == X.shape[0] + 1
-        and starts[0] == 0
-        and starts[-1] == len(columns) == len(values) <= FEW_VALUES
-        and _within(starts[1:] >= starts[:-1], 1, 1)
-        and _within(columns, 0, X.shape[1] - 1)
-    )
-
-
 def _sparse_features(name: str, X: Any, dtype: str) -> Rows:
     """CSR with finite values. The kernels trust its structure."""
     from scipy import sparse
 
     if X.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not values of type {X.dtype}")
-    if X.format == "csr" and X.dtype == dtype and _is_plain_csr(X) and surely_finite(X.data):
-        return X
     X = sparse.csr_array(_sound(name, X))
     with np.errstate(over="ignore"):
         values = np.ascontiguousarray(X.data, dtype)
@@ -310,6 +294,8 @@ def dataset(
 
 def gradient(given: Any, shape: tuple[int, ...], dtype: str) -> Array:
     """What the caller's function returned for outputs of this shape."""
+    if type(given) is np.ndarray and given.shape == shape and given.dtype == dtype and surely_finite(given):
+        return given
     values = numbers("the gradient", given)
     values = values[:, None] if values.ndim == 1 and shape[1] == 1 else values
     if values.shape != shape:

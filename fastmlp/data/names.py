@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 
 def _labels(table: Any) -> list[Any]:
     """Arrow keeps its labels under `column_names`; pandas, polars and Dask under `columns`."""
@@ -58,8 +56,6 @@ class Names(NamedTuple):
 
     def after(self, X: Any, y: Any) -> "Names":
         """The names once the model has been trained on these."""
-        if type(X) is np.ndarray and (y is None or type(y) is np.ndarray):
-            return self
         targets = names_of(y)
         targets = targets if targets and len(targets) > 1 else None
         return Names(_first(self.features, names_of(X)), _first(self.targets, targets))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Backend, Gradient, Totals, blend_into
+from ..backend import Backend, Gradient, Sums, Totals, blend_into
 from ..data.rows import (
     Array,
     Data,
@@ -164,7 +164,7 @@ class Engine(Backend):
         )
 
     def outputs(self, X: Rows, depth: int, link: str) -> Array | None:
-        if (stepper := self._stepper) is not None and stepper.owed:
+        if (stepper := self._stepper) is not None and stepper.lone.owed:
             return None
         serving = self._serving
         if serving is None or serving.parameters is not self._parameters:
@@ -250,28 +250,43 @@ class Engine(Backend):
         plan = self._training_plan(own, Steps(len(data), 1, scales=scales), linear=asks, recurs=True)
         return (Asker if asks else Stepper)(plan, own, scales, form, self._moves_all())
 
-    def train_batch(self, data: Data, gradient: Gradient | None = None) -> Totals | None:
+    def train_batch(self, data: Data, gradient: Gradient | None) -> Sums:
         spec, X, y, stepper = self.spec, data.X, data.y, self._stepper
         narrow = spec.precision != "full" and narrow_layers(spec, data, X.shape[0])
         function = self.loss_function and compiled_loss(self.loss_function)
         form: Any = X.shape, X.dtype, type(X), y is None or y.shape, data.weights is None, narrow, function
-        form = form, spec, self.conventions, self.threads
-        if stepper is None or not stepper.fits(data, form):
+        form = form, spec, self.threads
+        if stepper is None or stepper.form != form or not stepper.load(X, y):
             self.settle()
             stepper = self._stepper = self._new_stepper(data, form, gradient is not None)
-        totals = None
+            stepper.load(X, y)
+        stepper.weigh(data)
+        stepper.lone.checked = True
+        sums = self._step(stepper, gradient)
+        assert sums is not None
+        return sums
+
+    def repeat_batch(self, X: Any, y: Any, gradient: Gradient | None) -> Sums | None:
+        stepper = self._stepper
+        if stepper is None or not (stepper.takes(X, y) and stepper.load(X, y)):
+            return None
+        stepper.lone.checked = False
+        return self._step(stepper, gradient)
+
+    def _step(self, stepper: Stepper, gradient: Gradient | None) -> Sums | None:
+        steps = stepper.plan.steps
+        steps.before = before = self.steps_taken
         try:
-            totals = stepper.step(data, self.steps_taken, gradient)
-            self.steps_taken += totals is not None
-        finally:
+            return stepper.step(gradient)
+        finally:  # also on Ctrl-C
+            self.steps_taken = steps.before
             self._changed()
-            if totals is None:
+            if self.steps_taken == before:
                 self.settle()
                 self._stepper = None
-        return totals
 
     def settle(self) -> None:
-        if self._stepper is not None and self._stepper.owed:
+        if self._stepper is not None and self._stepper.lone.owed:
             self._stepper.settle()
 
     def train(self, data: Data, steps: Steps) -> Iterator[Totals]:

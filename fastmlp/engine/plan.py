@@ -31,7 +31,7 @@ class Plan:
         self.kernel = compiled(train, space.dtype)
         self.governor = threads.Governor(most_threads, 3 * row_seconds(parameters), fine)
         self.job = job = layout.Job(mode=needs.mode, team=POOL.team())
-        self.steps, self.loss, self.optimizer = job.steps, job.loss, job.optimizer
+        self.steps, self.loss = job.steps, job.loss
         job.shards = layout.Shards(count=shards, block_rows=needs.rows, stride=parameters.stride)
         if clips or (shards and needs.backward):
             gradients = space.array(max(shards, 1) * parameters.stride)
@@ -62,7 +62,7 @@ class Plan:
         self.targets: Array | None = None
         self.inputs: object = None  # keeps alive the arrays that the job points to
 
-    def _turn(self) -> None:
+    def turn(self) -> None:
         """One compiled call."""
         steps, team, (count, rows) = self.job.steps, self.job.team, self.governor.choose()
         POOL.reserve(count)
@@ -96,33 +96,19 @@ class Plan:
                 self.targets[self.loss.fault - 1], "an index out of range, or an error of its own"
             )
 
-    def _restart(self) -> None:
-        self.steps.next = 0
-        self.totals.fill(0)
-        if self.optimizer.penalty:
-            self.penalties.fill(0)
-
-    def _totals(self, rows: int) -> Totals:
-        loss, hits = self.totals.sum(axis=0).tolist() if len(self.totals) > 1 else self.totals.tolist()[0]
-        penalty = float(self.penalties.sum()) if self.optimizer.penalty else 0.0
-        return Totals(rows, loss + penalty, hits, penalty)
-
     def run(self) -> Iterator[Totals]:
         """Run the job in turns, yielding the totals so far after each."""
-        steps, rows = self.steps, self.job.source.rows
-        self._restart()
+        job, steps, penalised = self.job, self.steps, self.job.optimizer.penalty != 0
+        steps.next = 0
+        self.totals.fill(0)
+        if penalised:
+            self.penalties.fill(0)
         while steps.next < steps.count:
-            self._turn()
+            self.turn()
             self.require_no_fault()
             if steps.next:
-                yield self._totals(rows if steps.next == steps.count else steps.next * steps.batch_size)
+                loss, hits = (self.totals.sum(axis=0) if job.shards.count > 1 else self.totals[0]).tolist()
+                rows = job.source.rows if steps.next == steps.count else steps.next * steps.batch_size
+                penalty = float(self.penalties.sum()) if penalised else 0.0
+                yield Totals(rows, loss + penalty, hits, penalty)
         self.inputs = self.targets = None
-
-    def run_lone_step(self) -> Totals:
-        """Run a job of one step, and keep its inputs for the next time."""
-        self._restart()
-        if len(self.workers) == 1:
-            self.kernel(self.address, 1, 1)
-        while not self.steps.next:
-            self._turn()
-        return self._totals(self.steps.batch_size)

@@ -1,7 +1,6 @@
 """Checking that values are finite, at the speed of memory."""
 
 import ctypes
-from collections.abc import Callable
 
 import numpy as np
 
@@ -20,12 +19,8 @@ def is_finite(X: Array, dtype: str, scale: float, most_threads: int | None) -> b
     if X.nbytes > CALL_BYTES and len(X) > 1:
         return all(is_finite(half, dtype, scale, most_threads) for half in np.array_split(X, 2))
     X = X.reshape(1, -1) if X.flags.c_contiguous else X
-    return prepared(X, dtype, scale)(threads.reserved(most_threads, X.nbytes * SECONDS_A_BYTE))
-
-
-def prepared(X: Array, dtype: str, scale: float = 1.0) -> Callable[[int], bool]:
-    """The same test of what X then holds, as a function of the number of threads, until it first fails."""
-    job, kernel = layout.Scan(columns=X.shape[1]), compiled(scan, dtype)
+    job = layout.Scan(columns=X.shape[1])
     job.source.scale, job.team.pool = scale, POOL.address
-    place, alive = ctypes.addressof(job), (job, sources.describe(job.source, X))
-    return lambda count, _=alive: kernel(place, count)  # type: ignore[misc]
+    sources.describe(job.source, X)
+    count = threads.reserved(most_threads, X.nbytes * SECONDS_A_BYTE)
+    return bool(compiled(scan, dtype)(ctypes.addressof(job), count))

@@ -3,21 +3,25 @@
 import copy
 import ctypes
 import math
+from typing import Any
 
 import numpy as np
 
-from ..backend import Gradient, Totals
-from ..data.rows import Array, Data, is_csr
-from ..kernels.entries import compiled, plug_in, settle
+from ..backend import Gradient, Sums
+from ..data.rows import Array, Data, Rows, is_csr
+from ..kernels import layout
+from ..kernels.entries import compiled, lone_step, plug_in, settle, train
+from ..kernels.lone import TAKEN, UNDONE, Lone
 from ..kernels.ops.own_losses import ask_for_gradient
-from . import scanning
-from .buffers import allocate
+from .buffers import address, allocate
 from .plan import Plan
 
+_TARGET_RANGES = {layout.BINARY: (0, 1), layout.POISSON: (0, math.inf)}
 
-def _room_like(array: Array, dtype: object = None, length: int = 0) -> Array:
+
+def _room_like(array: Array, dtype: Any = None, length: int = 0) -> Array:
     room = allocate(length or array.size, dtype or array.dtype)
-    room[: array.size] = array.reshape(-1)
+    room[: array.size] = array.reshape(-1)[: len(room)]
     return room if length else room.reshape(array.shape)
 
 
@@ -34,120 +38,103 @@ def own_copy(data: Data, targets: Array) -> Data:
     return Data(X, _room_like(targets), weights, notes=data.notes | {"background": None})
 
 
-class _Guard:
-    """A copy of what a step may change, to judge the step by and to undo it.
-
-    A sparse step changes only some rows of the first weights, and those are all that is copied of them.
-    """
-
-    def __init__(self, plan: Plan, sparse: bool) -> None:
-        parameters = plan.space.parameters
-        slots, first = (
-            parameters.slots[: 1 + parameters.spec.optimizer.moments],
-            parameters.places["0.weight"],
-        )
-        rest = slots[:, first.stop if sparse else 0 : parameters.size]
-        self.state, self.saved = rest[0], np.empty_like(rest[0])
-        # A first moment that is not finite shows in its parameter.
-        self.is_finite = scanning.prepared(rest[::2], parameters.spec.dtype)
-        width = parameters.panels[1] * parameters.lanes
-        self.rows = [slot[first].reshape(-1, width) for slot in slots] if sparse else []
-
-    def save(self, inputs: Array | None) -> None:
-        self.saved[:] = self.state
-        if self.rows:
-            self.inputs, self.saved_rows = inputs, [rows.take(inputs, axis=0) for rows in self.rows]
-
-    def is_sound(self) -> bool:
-        for rows in self.rows[::2]:
-            if not scanning.is_finite(rows.take(self.inputs, axis=0), rows.dtype.name, 1, 1):
-                return False
-        return self.is_finite(1)
-
-    def undo(self) -> None:
-        self.state[:] = self.saved
-        for rows, saved in zip(self.rows, self.saved_rows if self.rows else (), strict=True):
-            rows[self.inputs] = saved
-
-
 class Stepper:
     """Runs a plan of one step on each batch that it is given. After a failure it is of no further use."""
 
     def __init__(self, plan: Plan, data: Data, scales: Array, form: object, moves_all: bool) -> None:
-        """`plan` points at `data`, from `own_copy`, and at `scales`."""
-        self.plan, self.data, self.scales, self.form, self.csr = plan, data, scales, form, is_csr(data.X)
-        self.steps, self.loss, self.rows = plan.job.steps, plan.job.loss, len(data)
-        self.backlogs = [worker.input.backlog for worker in plan.workers]
+        """`plan` points at `data`, from `own_copy`, and at `scales`. `form` is what later batches share."""
+        self.plan, self.X, self.weights, self.scales, self.form = plan, data.X, data.weights, scales, form
+        self.csr, self.targets = is_csr(data.X), data.y
         self.entries = len(data.X.data) if self.csr else 0
-        few = 0 < self.entries < data.X.shape[1] and not (plan.strategy.shards or plan.strategy.clips)
-        # Putting updates off across calls would put off their share of the reported penalty too.
-        self.defers = few and moves_all and not (plan.job.optimizer.penalty or self.loss.ask)
-        self.guard, self.owed = _Guard(plan, self.defers or (few and not moves_all)), 0
-        if self.defers:  # any number of threads must be able to go on from any other
-            self.applied = allocate(data.X.shape[1], np.int64)
-            for backlog in self.backlogs:
-                backlog.applied, backlog.rules = self.applied.ctypes.data, self.backlogs[0].rules
-                backlog.stays_open = True
+        self.lone = lone = Lone(plan.address, len(plan.workers), inputs=data.X.shape[1])
+        lone.low, lone.high = _TARGET_RANGES.get(plan.loss.kind, (-math.inf, math.inf))
+        self.columns = plan.space.array(self.entries, np.int64)
+        lone.columns = address(self.columns)
+        if plan.loss.kind == layout.CROSS_ENTROPY:
+            self.targets = plan.space.array(len(data), np.int64)
+            lone.labels = address(self.targets)
+        self._equip_guard(moves_all)
+        assert self.targets is not None
+        shape, self.target_kinds = self.targets.shape, "biu" if lone.labels else "biuf"
+        self.target_shapes = (shape, shape[:1]) if self.targets.size == len(data) else (shape,)
+        self.rows_form: object = data.X.shape, data.X.dtype
+        spec = plan.space.parameters.spec
+        if data.weights is not None or plan.loss.kind > layout.LINEAR or spec.precision != "full":
+            self.rows_form = None  # each batch needs more than the kernel's checks
+        plug_in(train, plan.space.dtype)
+        self.workers, plan.address = plan.address, ctypes.addressof(lone)
+        plan.kernel, self.alone = compiled(lone_step, plan.space.dtype), len(plan.workers) == 1
 
-    def fits(self, data: Data, form: object) -> bool:
-        return form == self.form and not (self.csr and data.X.nnz > self.entries)
+    def _equip_guard(self, moves_all: bool) -> None:
+        plan, lone, space, parameters = self.plan, self.lone, self.plan.space, self.plan.space.parameters
+        lone.state, lone.stride, lone.stop = parameters.address, parameters.stride, parameters.size
+        lone.slots, self.window = 1 + parameters.spec.optimizer.moments, 0
+        few = 0 < self.entries < lone.inputs and not (plan.strategy.shards or plan.strategy.clips)
+        if few and not (moves_all and plan.loss.ask):
+            lone.start, lone.width = parameters.places["0.weight"].stop, parameters.panels[1] * space.lanes
+            lone.saved_rows = space.new(self.entries * lone.slots * lone.width)
+        if lone.width and moves_all:
+            lone.saved_applied, first = space.new(self.entries, np.int64), plan.workers[0].input.backlog
+            self.window = first.window
+            for worker in plan.workers:  # any number of threads must be able to go on from any other
+                backlog = worker.input.backlog
+                backlog.applied, backlog.rules, backlog.stays_open = first.applied, first.rules, True
+        lone.saved = space.new(lone.stop - lone.start)
 
-    def _load(self, data: Data) -> Array | None:
-        """Copy the batch in. Returns the columns of a sparse one's entries."""
-        own, X = self.data, data.X
-        if data.y is not None:
-            own.y[...] = data.y  # type: ignore[index]
-        if data.weights is not None:
-            own.weights[...], self.scales[0] = data.weights, 1 / data.total_weight  # type: ignore[index]
-        if not self.csr:
-            own.X[...] = X
-            return None
-        count = X.nnz
-        own.X.indptr[:], own.X.indices[:count], own.X.data[:count] = (
-            X.indptr,
-            X.indices[:count],
-            X.data[:count],
-        )
-        return own.X.indices[:count]  # type: ignore[no-any-return]
+    def takes(self, X: Any, y: Any) -> bool:
+        """Whether the caller's arrays need no more than the kernel's checks."""
+        if type(X) is not type(self.X) or (X.shape, X.dtype) != self.rows_form:
+            return False
+        return type(y) is np.ndarray and y.shape in self.target_shapes and y.dtype.kind in self.target_kinds
 
-    def step(self, data: Data, steps_before: int, gradient: Gradient | None) -> Totals | None:
-        """None if the step diverged, and has been undone."""
-        if self.defers and self.owed == self.backlogs[0].window:
+    def load(self, X: Rows, y: Array | None) -> bool:
+        """Copy a batch of this form in, unless it has too many entries."""
+        own = self.X
+        if self.csr:
+            count = len(X.data)
+            fits = (
+                len(X.indptr) == len(own.indptr) and count == len(X.indices) == X.indptr[-1] <= self.entries
+            )
+            if not (fits and X.indices.dtype.kind == "i"):
+                return False
+            own.indptr[:], self.columns[:count], own.data[:count] = X.indptr, X.indices, X.data
+        else:
+            own[...] = X
+        if y is not None:
+            self.targets[...] = y.reshape(self.target_shapes[0])  # type: ignore[index]
+        return True
+
+    def weigh(self, data: Data) -> None:
+        if self.weights is not None:
+            self.weights[...], self.scales[0] = data.weights, 1 / data.total_weight
+
+    def step(self, gradient: Gradient | None) -> Sums | None:
+        """Train on the loaded batch. None if it is not sound."""
+        plan, lone = self.plan, self.lone
+        if self.window and lone.owed == self.window:
             self.settle()
-        inputs, self.gradient = self._load(data), gradient
-        self.guard.save(inputs)
-        if self.defers:
-            applied = self.applied[inputs]
-            self._tell_owed()
-        self.steps.before, sound = steps_before, False
-        try:
-            totals = self.plan.run_lone_step()
-            self._require_no_fault()
-            sound = math.isfinite(totals.loss) and self.guard.is_sound()
-        finally:
-            self.gradient = None
-            if sound:
-                self.owed += self.defers
-            else:
-                self.guard.undo()
-                if self.defers:
-                    self.applied[inputs] = applied
-        return totals if sound else None
+        self.gradient = gradient
+        if self.alone:
+            plan.kernel(plan.address, 1, 1)
+        else:
+            plan.steps.next = 0
+            plan.turn()
+        self.gradient = None
+        if lone.outcome == TAKEN:
+            return lone.loss, lone.hits
+        self._require_no_fault()
+        return (math.nan, 0) if lone.outcome == UNDONE else None
 
     def _require_no_fault(self) -> None:
         self.plan.require_no_fault()
 
-    def _tell_owed(self) -> None:
-        for backlog in self.backlogs:
-            backlog.steps = self.owed
-
     def settle(self) -> None:
         """Apply the updates that were put off."""
-        if self.owed:
-            kernel = compiled(settle, self.plan.space.dtype)
-            self._tell_owed()
-            self.owed = 0
-            kernel(self.plan.address, max(self.plan.job.team.size, 1))
+        kernel, lone = compiled(settle, self.plan.space.dtype), self.lone
+        for worker in self.plan.workers:
+            worker.input.backlog.steps = lone.owed
+        lone.owed = 0
+        kernel(self.workers, self.plan.governor.current)
 
 
 class Asker(Stepper):
@@ -156,21 +143,26 @@ class Asker(Stepper):
     def __init__(self, plan: Plan, data: Data, scales: Array, form: object, moves_all: bool) -> None:
         plug_in(ask_for_gradient, plan.space.dtype)
         self.callback = ctypes.CFUNCTYPE(ctypes.c_int64)(self._answer)
-        plan.job.loss.ask = ctypes.cast(self.callback, ctypes.c_void_p).value or 0
+        plan.loss.ask = ctypes.cast(self.callback, ctypes.c_void_p).value or 0
         super().__init__(plan, data, scales, form, moves_all)
-        self.outputs, self.units = plan.space.outputs[: len(data)], plan.space.parameters.spec.outputs
+        outputs, self.units = plan.space.outputs[: len(data)], plan.space.parameters.spec.outputs
+        self.outputs = outputs[:, 0, : self.units] if outputs.shape[1] == 1 else outputs
         self.error: BaseException | None = None
         scales[0] = 1
 
+    def takes(self, X: Any, y: Any) -> bool:
+        return y is None and type(X) is type(self.X) and (X.shape, X.dtype) == self.rows_form
+
     def _answer(self) -> int:
         try:
-            outputs = self.outputs.reshape(self.rows, -1)[:, : self.units].copy()
-            self.data.y[...] = self.gradient(outputs)  # type: ignore[index, misc]
-            self.loss.fault = 0
+            outputs = self.outputs
+            outputs = outputs if outputs.ndim == 2 else outputs.reshape(len(outputs), -1)[:, : self.units]
+            self.targets[...] = self.gradient(outputs)  # type: ignore[index, misc]
+            self.plan.loss.fault = 0
         except BaseException as error:  # it cannot pass through the kernel
             self.error = error
         return 0
 
     def _require_no_fault(self) -> None:
-        if self.loss.fault:
+        if self.plan.loss.fault:
             raise self.error or KeyboardInterrupt  # which can strike before `_answer` is ready to catch it

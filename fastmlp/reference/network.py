@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Backend, Gradient, Totals, blend_into
+from ..backend import Backend, Gradient, Sums, Totals, blend_into
 from ..data.rows import Array, Data, Rows, State, Steps, row_slices, split_targets
 from ..kernels.layout import BLOCK_ROWS
 from ..precision import narrow_layers
@@ -190,12 +190,12 @@ class Reference(Backend):
         rows = len(data)
         narrow = narrow_layers(self.spec, data, rows)
         output, tape = self.forward(data.X, MOMENTUM if rows > 1 else None, dropout=True, narrow=narrow)
-        grad = gradient(output.copy()) * self.state.get("target.spread", 1)
+        grad = gradient(output) * self.state.get("target.spread", 1)
         with np.errstate(all="ignore"):
             self.update(self.backward(tape, grad, rows > 1, narrow=narrow), 1, 0)
         return Totals(rows, 0, 0)
 
-    def train_batch(self, data: Data, gradient: Gradient | None = None) -> Totals | None:
+    def train_batch(self, data: Data, gradient: Gradient | None) -> Sums:
         before, sound = self.snapshot(), False
         try:
             steps = Steps(len(data), 1, scales=np.full(1, 1 / data.total_weight))
@@ -204,7 +204,7 @@ class Reference(Backend):
         finally:
             if not sound:
                 self.restore(before)
-        return totals if sound else None
+        return (totals.loss if sound else np.nan), totals.hits
 
     def score(self, data: Data) -> Totals:
         sums = [self._loss(data, rows)[:2] for rows in row_slices(len(data), max(self.spec.widths))]

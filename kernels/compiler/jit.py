@@ -25,7 +25,6 @@ from . import cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ALIVE: list[Any] = []  # an entry point does not keep its own library alive
 _LINKERS: dict[Any, Callable[..., Any]] = {}  # for each kernel, how to link it into a caller
 _SOCKETS: dict[str, ctypes.c_int64] = {}
 
@@ -205,6 +204,7 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
+@functools.cache  # which also keeps the library alive, as an entry point does not
 def _load_or_compile(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     key = cache.key(function.__module__, function.__name__, *map(str, arguments))
     with global_compiler_lock:
@@ -219,7 +219,6 @@ def _load_or_compile(function: Callable[..., Any], arguments: tuple[Any, ...]) -
             with _no_collection():
                 compiled = _compile(function, arguments, library, release_gil=True)
             cache.store(key, compiled)
-    _ALIVE.append(compiled)
     return compiled
 
 

@@ -7,6 +7,7 @@ from PIL import Image
 
 import fastmlp
 from fastmlp import MLP, Dense
+from fastmlp.model import learner_of
 
 _, _, X, Y = fastmlp.datasets.load("digits")
 
@@ -45,7 +46,11 @@ def test_flags_set_the_network(run, tmp_path):
     facts = run("train", *flags.split(), "--out", tmp_path / "m", "--json").facts
     model = fastmlp.load(tmp_path / "m")
     assert [(layer.units, layer.activation) for layer in model.layers] == [(17, "tanh")] * 3 + [(10, None)]
-    assert (model.optimizer.lr, model.passes, model.backend.steps_taken) == (0.002, 2, 2 * 29)
+    assert (model.optimizer.lr, learner_of(model).passes, learner_of(model).backend.steps_taken) == (
+        0.002,
+        2,
+        2 * 29,
+    )
     assert facts["widths"] == [64, 17, 17, 17, 10]
     assert run("train", "--width", "9,7", "--epochs", 1, "--json").facts["widths"] == [64, 9, 7, 10]
 

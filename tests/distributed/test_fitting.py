@@ -11,6 +11,7 @@ import fastmlp
 from fastmlp import MLP, SGD, Adam, Dense, DivergenceError, EarlyStopping
 from fastmlp.distributed import averaging, blocks, fit, portions, tasks
 from fastmlp.learner import make_engine
+from fastmlp.model import learner_of
 from fastmlp.training.passes import Course
 
 da = pytest.importorskip("dask.array")
@@ -25,8 +26,8 @@ def twice(*arrays):
 
 
 def assert_same(model, other, tolerance=0):
-    expected = other.pack()[1]
-    for name, array in model.pack()[1].items():
+    expected = learner_of(other).pack()[1]
+    for name, array in learner_of(model).pack()[1].items():
         np.testing.assert_allclose(array, expected[name], rtol=tolerance, atol=tolerance, err_msg=name)
 
 
@@ -49,7 +50,7 @@ def test_sorted_rows_train_however_they_are_chunked(client, blobs, network, layo
     assert list(history) == ["loss", "accuracy"] and history["loss"][1] < history["loss"][0]
     X = (blobs[0] - rescale[1]) / rescale[0]
     assert model.evaluate(X, blobs[1])["accuracy"] > 0.9
-    assert (model.passes, model.backend.steps_taken) == (2, 2 * math.ceil(600 / 16))
+    assert (learner_of(model).passes, learner_of(model).backend.steps_taken) == (2, 2 * math.ceil(600 / 16))
 
 
 def test_data_frames_keep_their_column_names(client, blobs, network):
@@ -84,7 +85,7 @@ def test_uneven_chunks_count_by_their_rows(client):
 def test_dealing_keeps_each_row_once_and_mixes_the_labels(client, blobs, network, monkeypatch, portion_bytes):
     monkeypatch.setattr(portions, "PORTION_BYTES", portion_bytes)
     (X, y), model, replicas = blobs, network(optimizer=Adam(0.01)), portions.Replicas(client, 2)
-    spec, arrays = model.backend.spec, lazy(X, y, chunks=(7, 293, 1, 500, 399))
+    spec, arrays = learner_of(model).spec, lazy(X, y, chunks=(7, 293, 1, 500, 399))
     dealt = portions.deal(replicas, blocks.checked(client, spec, *arrays), spec)
     assert [len(own) for own in dealt] == [1 if portion_bytes > 9000 else 4] * 2
     parts = [(portion.rows, *portion.part.result()) for own in dealt for portion in own]
@@ -96,7 +97,7 @@ def test_dealing_keeps_each_row_once_and_mixes_the_labels(client, blobs, network
     for own, worker in zip(dealt, replicas.workers, strict=True):
         assert all(worker in holders for holders in client.who_has([s.part for s in own]).values())
     fit(model, *arrays, 2, 15, client=client)
-    assert model.backend.steps_taken == 80 and model.evaluate(X, y)["accuracy"] > 0.9
+    assert learner_of(model).backend.steps_taken == 80 and model.evaluate(X, y)["accuracy"] > 0.9
 
 
 def test_a_tree_of_replicas_gives_the_flat_mean(client, blobs, network, monkeypatch):
@@ -124,7 +125,10 @@ def test_batch_norm_statistics_are_those_of_all_rows(client, blobs, network):
 def test_replicas_drop_different_units(client, blobs, network):
     model = network(dropout=0.5)
     assignment = tasks.Assignment(make_engine, 1, Course(1, 32, False))
-    start, part = (*model.pack(), fastmlp.backend.Totals(0, 0, 0)), (blobs[0], blobs[1].astype("i4"), None)
+    start, part = (
+        (*learner_of(model).pack(), fastmlp.backend.Totals(0, 0, 0)),
+        (blobs[0], blobs[1].astype("i4"), None),
+    )
     now = tasks.Round(0, 0, 0, 1, 0, 1, 0)
     losses = [
         client.submit(
@@ -140,7 +144,7 @@ def test_a_task_keeps_to_its_workers_threads(client, network, threads, expected)
     model = network()
     assignment, packed = (
         tasks.Assignment(make_engine, threads, None),
-        model.pack(),
+        learner_of(model).pack(),
     )
     assert client.submit(lambda: assignment.learner(*packed).threads, pure=False).result() == expected
 
@@ -169,7 +173,7 @@ def test_early_stopping_holds_out_rows_and_restores_the_best(client, blobs, netw
         callback=lambda model, _: seen.append(model.state_dict()),
     )
     assert (len(history["val_loss"]), history.best_epoch) == (3, 0)
-    assert model.backend.steps_taken == 3 * math.ceil(540 / 32)
+    assert learner_of(model).backend.steps_taken == 3 * math.ceil(540 / 32)
     np.testing.assert_array_equal(model.state_dict()["0.weight"], seen[0]["0.weight"])
 
 
@@ -178,7 +182,7 @@ def test_a_checkpoint_resumes(client, blobs, network, tmp_path):
     first = fit(network(), *lazy(*blobs), 3, callback=lambda *_: True, **settings)
     history = fit(model := network(), *lazy(*blobs), 3, **settings)
     assert history["loss"][:1] == first["loss"] and history["loss"] == sorted(history["loss"], reverse=True)
-    assert model.passes == 3
+    assert learner_of(model).passes == 3
 
 
 def spoil(array, value):
@@ -265,7 +269,7 @@ def test_a_worker_killed_in_a_round_changes_nothing(client, blobs, network, tmp_
 def test_held_out_rows_are_a_fair_share(client, blobs, network, rows):
     X, y = (array[:rows] for array in blobs)
     whole = blocks.checked(
-        client, network().backend.spec, *lazy(X, y, chunks=(1, rows // 2, rows - rows // 2 - 1))
+        client, learner_of(network()).spec, *lazy(X, y, chunks=(1, rows // 2, rows - rows // 2 - 1))
     )
     sides = [client.gather(side.parts) for side in blocks.hold_out(client, whole, 0.1, 0)]
     found = np.concatenate([part[0] for side in sides for part in side])

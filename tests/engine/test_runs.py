@@ -8,6 +8,7 @@ from scipy import sparse
 from fastmlp import MLP, SGD, Adam, Dense
 from fastmlp.data import rows as data
 from fastmlp.engine import sources
+from fastmlp.model import learner_of
 from tests import support
 from tests.support import DTYPES, WHOLE_RUN, assert_close, everything, features, peak_bytes, targets, twins
 
@@ -42,7 +43,7 @@ def test_a_long_run_with_relu(dtype):
 @pytest.mark.parametrize("kind", support.KINDS)
 def test_a_background_other_than_zero_is_found(kind):
     X, rescale = features(np.random.default_rng(0), 300, 70, kind)
-    spec = MLP(70, [Dense(64)], rescale=rescale).backend.spec
+    spec = learner_of(MLP(70, [Dense(64)], rescale=rescale)).spec
     pattern = sources.find_background(data.Data(X), spec)
     assert (pattern is not None) == (kind in ("background", "constants", "uint8 shifted"))
 
@@ -127,11 +128,11 @@ def test_a_call_that_overflows_leaves_nothing_behind(kind):
 
 def test_a_step_allocates_nothing():
     model = support.small(threads=1)
-    rows = model.checked(*support.problem(80_000))
+    rows = learner_of(model).checked(*support.problem(80_000))
 
     def train(count):
         some = data.Data(rows.X[: 4 * count], rows.y[: 4 * count])
-        for _ in model.backend.train(some, data.Steps(4, count)):
+        for _ in learner_of(model).backend.train(some, data.Steps(4, count)):
             pass
 
     train(10)
@@ -142,7 +143,7 @@ def test_a_step_allocates_nothing():
         assert _nrt_python.memsys_get_stats_alloc() == before
     finally:
         _nrt_python.memsys_disable_stats()
-    assert model.backend.steps_taken == 20_010
+    assert learner_of(model).backend.steps_taken == 20_010
 
 
 @pytest.mark.parametrize("form", ["uint8", "float32", "float64", "int16", "fortran", "csr"])

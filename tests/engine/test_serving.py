@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fastmlp import Dense
+from fastmlp.model import learner_of
 from tests.support import DTYPES, KINDS, ONE_PASS, assert_close, features, targets, twins
 
 LAYERS = [Dense(70, "relu", batch_norm=True), Dense(33, "silu"), Dense(18)]
@@ -43,11 +44,11 @@ def test_predictions_follow_every_change_of_the_weights():
         for model in models:
             change(model)
         compare()
-    live = models[0].backend.live_state()
+    live = learner_of(models[0]).backend.live_state()
     for _ in range(2):
         compare()
         live["0.weight"] *= 1.5
-        models[1].backend.state["0.weight"] *= 1.5
+        learner_of(models[1]).backend.state["0.weight"] *= 1.5
     for model in models:
         model.partial_fit(X, y)
     compare()

@@ -13,6 +13,7 @@ from fastmlp.engine import threads
 from fastmlp.engine.plan import Plan
 from fastmlp.kernels import layout
 from fastmlp.kernels.train import MOST_STALLS
+from fastmlp.model import learner_of
 from tests import support
 from tests.support import DTYPES, assert_same, everything, features, problem, random_run, small, targets
 
@@ -71,7 +72,7 @@ def test_a_penalty_in_the_loss_is_identical_for_any_number_of_threads(eager, kin
     X, y, results = features(np.random.default_rng(0), 720, 300, kind)[0], np.arange(720) % 3, []
     for count in 1, 2, 5:
         model = MLP(300, [Dense(49, "relu"), Dense(3)], threads=count)
-        model.backend.conventions = Conventions(penalty=0.01)
+        learner_of(model).backend.conventions = Conventions(penalty=0.01)
         results.append(model.fit(X, y, 2, batch_size) | everything(model))
         assert_same(results[-1], results[0])
 

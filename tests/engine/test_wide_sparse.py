@@ -9,6 +9,7 @@ from scipy import sparse
 
 from fastmlp import MLP, SGD, Adam, Dense, DivergenceError
 from fastmlp.data.rows import Steps
+from fastmlp.model import learner_of
 from tests import support
 from tests.support import DTYPES, WHOLE_RUN, assert_close, assert_same, everything, twins
 
@@ -105,12 +106,12 @@ def test_threads_validation_and_copies_change_no_bit(monkeypatch, name, dtype):
 @WITH_STATE
 def test_an_interrupted_epoch_leaves_no_update_pending(name):
     model, twin = (MLP(COLUMNS, layers(), optimizer=OPTIMIZERS[name], dtype="float64") for _ in range(2))
-    order, data = np.tile(np.arange(ROWS), 4000), model.checked(X, y)
-    turns = model.backend.train(data.select(order), Steps(BATCH, len(order) // BATCH))
+    order, data = np.tile(np.arange(ROWS), 4000), learner_of(model).checked(X, y)
+    turns = learner_of(model).backend.train(data.select(order), Steps(BATCH, len(order) // BATCH))
     done = next(turns).rows
     turns.close()  # as Ctrl-C does
     assert 0 < done < len(order)
-    list(twin.backend.train(data.select(order[:done]), Steps(BATCH, done // BATCH)))
+    list(learner_of(twin).backend.train(data.select(order[:done]), Steps(BATCH, done // BATCH)))
     assert_close(everything(model), everything(twin), 1e-7)
 
 

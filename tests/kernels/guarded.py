@@ -10,6 +10,7 @@ import numpy as np
 from fastmlp import MLP, Dense, Distortion, reference
 from fastmlp.data import checks
 from fastmlp.engine import buffers
+from fastmlp.model import learner_of
 from tests import modern, support
 
 LIBC = ctypes.CDLL(None)
@@ -67,7 +68,7 @@ def check_paths(guard, dtype):
         fast, slow = support.twins(72, layers, dtype, **settings)
         X, y, results = guard.place(X), guard.place(support.targets(rng, 270 + i, fast)), []
         if i % 3 == 0:
-            fast.backend.live_state()
+            learner_of(fast).backend.live_state()
         for model in fast, slow:
             model.fit(X, y, 1, (47, 64, 300, 4, 130, 300)[i % 6])
             model.fit(X[-20:], y[-20:], 1, distort=Distortion((8, 9) if i % 2 else (4, 18)))

@@ -20,7 +20,8 @@ SCAN = """
 import numpy as np
 from fastmlp import MLP
 from fastmlp import Dense
-backend = MLP(2, [Dense(2)]).backend
+from fastmlp.model import learner_of
+backend = learner_of(MLP(2, [Dense(2)])).backend
 print(backend.is_finite(np.ones((3, 2))), backend.is_finite(np.full((3, 2), np.nan)))
 """
 FORBID_COMPILING = "from fastmlp.kernels.compiler import jit; jit._compile = None\n"

@@ -3,6 +3,7 @@ import pytest
 
 from fastmlp import MLP, SGD, Dense, Distortion
 from fastmlp.data.rows import Data
+from fastmlp.model import learner_of
 from tests.support import DTYPES, WHOLE_RUN, assert_close, features, targets, twins
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
@@ -19,14 +20,18 @@ def test_warps_equal_the_reference(dtype, shape, source):
         Distortion(shape),
         Distortion(shape, rotation=180, zoom=0.9, shear=2, shift=9, elastic=5),
     ):
-        actual, expected = (m.backend.distort(data, distortion, 77) for m in twins(pixels, [Dense(2)], dtype))
+        actual, expected = (
+            learner_of(m).backend.distort(data, distortion, 77) for m in twins(pixels, [Dense(2)], dtype)
+        )
         assert_close(actual, expected, 2e-5 if dtype == "float32" else 1e-9)
 
 
 def test_no_distortion_is_the_identity(dtype):
     X = np.random.default_rng(0).random((5, 60)).astype(dtype)
     still = Distortion((6, 10), rotation=0, zoom=0, shear=0, shift=0, elastic=0)
-    np.testing.assert_array_equal(MLP(60, [Dense(2)], dtype=dtype).backend.distort(Data(X), still, 1), X)
+    np.testing.assert_array_equal(
+        learner_of(MLP(60, [Dense(2)], dtype=dtype)).backend.distort(Data(X), still, 1), X
+    )
 
 
 @pytest.mark.parametrize("kind", ["dense", "uint8 shifted", "csr", "fortran"])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP, Dense, Loss
+from fastmlp.model import learner_of
 from tests.support import DTYPES, LOSSES, ONE_PASS, assert_close, features, targets, twins
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
@@ -13,7 +14,7 @@ def compare(models, X, y, weights, bound):
             "figures": model.evaluate(X, y, weights),
             "gradients": model.gradients(X, y, weights),
             "predict": model.predict(X),
-            "link": model.outputs(X, 1, model.loss.link),
+            "link": learner_of(model).outputs(X, 1, model.loss.link),
             "history": model.partial_fit(X, y, 64, sample_weight=weights),
         }
         for model in models

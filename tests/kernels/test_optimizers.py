@@ -3,6 +3,7 @@ import pytest
 
 from fastmlp import MLP, SGD, Adam, Dense
 from fastmlp.backend import Conventions
+from fastmlp.model import learner_of
 from tests.support import DTYPES, OPTIMIZERS, WHOLE_RUN, assert_close, everything, features, targets, twins
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
@@ -45,22 +46,29 @@ def test_weights_and_moments(dtype, path, optimizer):
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("optimizer", OPTIMIZERS[::2], ids=range(3))
 def test_weights_laid_out_by_row(dtype, path, optimizer):
-    train_twins(dtype, path, optimizer, lambda model: isinstance(model, MLP) and model.backend.live_state())
+    train_twins(
+        dtype,
+        path,
+        optimizer,
+        lambda model: isinstance(model, MLP) and learner_of(model).backend.live_state(),
+    )
 
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("optimizer", OPTIMIZERS[1::2], ids=range(3))
 def test_the_conventions_of_scikit_learn(dtype, path, optimizer):
     conventions = Conventions(penalty=0.3, late_eps=True, loss_cap=1.2)
-    train_twins(dtype, path, optimizer, lambda model: setattr(model.backend, "conventions", conventions))
+    train_twins(
+        dtype, path, optimizer, lambda model: setattr(learner_of(model).backend, "conventions", conventions)
+    )
 
 
 @pytest.mark.parametrize("optimizer", [Adam(betas=(0.9, 0.92)), SGD(0.01, 0.9)], ids=["adam", "momentum"])
 def test_idle_moments_reach_zero_and_do_not_stay_denormal(dtype, optimizer):
     model = MLP(2, [Dense(1)], "squared_error", optimizer, dtype)
     model.partial_fit([[1, 1]], [5])
-    assert model.backend.read(1)["0.weight"].all()
+    assert learner_of(model).backend.read(1)["0.weight"].all()
     model.partial_fit(np.zeros((10_000, 2)), np.zeros(10_000), 1)
     for slot in range(1, 1 + optimizer.moments):
-        assert not model.backend.read(slot)["0.weight"].any()
+        assert not learner_of(model).backend.read(slot)["0.weight"].any()
     assert np.finfo(dtype).smallest_normal / 2 > 0, "the caller's thread must keep its denormals"
