@@ -43,15 +43,26 @@ class _Callee(JITCodeLibrary):  # type: ignore[misc]
     def _optimize_functions(self, module: Any) -> None:
         pass
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
 
 
 class _Entry(JITCodeLibrary):  # type: ignore[misc]
-    """Optimised in one pass, where Numba takes two. The kernels are vectorised already."""
+    """Linked and optimised in one pass, where Numba takes many. The kernels are vectorised already."""
+
+    def finalize(self) -> None:
+        callees_first: dict[Any, None] = {}
+
+        def visit(library: Any) -> None:
+            if library not in callees_first:
+                for callee in library._linking_libraries if isinstance(library, _Callee) else ():
+                    visit(callee)
+                callees_first[library] = None
+
+        for library in self._linking_libraries:
+            visit(library)
+        self._linking_libraries = list(reversed(callees_first))  # the linker drops what nobody has called yet
+        super().finalize()
 
     def _optimize_final_module(self) -> None:
         tuning = binding.create_pipeline_tuning_options(speed_level=3)
