@@ -48,7 +48,13 @@ SOURCES = {
     "california": Source("california_housing.csv", "median_house_value", {}, classifies=False),
 }
 PEERS = ("catboost_tuned", "realmlp_tuned")
-RECIPES = {"wavy": portfolio.WAVY, "smooth": portfolio.SMOOTH, "wide": portfolio.WIDE, "thinned": portfolio.THINNED}
+RECIPES = {
+    "wavy": portfolio.WAVY,
+    "smooth": portfolio.SMOOTH,
+    "deep": portfolio.DEEP,
+    "wide": portfolio.WIDE,
+    "thinned": portfolio.THINNED,
+}
 
 
 def from_arena(folder: Path, name: str, about: dict[str, Any]) -> Split:
@@ -84,7 +90,7 @@ def leave_out(ingredient: str, name: str) -> None:
 
 
 def error(model: Any, split: Split, arena: bool) -> float:
-    """RMSE in regression. Else TabArena's error (1 - AUC, or log loss for more classes), or the error rate."""
+    """RMSE, or for classes TabArena's error (1 - AUC of two, log loss of more) or else the error rate."""
     X, y = split.X.iloc[split.test], split.y.iloc[split.test]
     if not split.classifies:
         return float(root_mean_squared_error(y, model.predict(X)))
@@ -99,7 +105,9 @@ def boosting_error(split: Split) -> float:
     """Text as categories. An id column has more levels than boosting accepts, and is dropped."""
     levels = split.X.select_dtypes(exclude="number").nunique()
     X = split.X.astype(dict.fromkeys(levels.index, "category")).drop(columns=levels.index[levels > 255])
-    peer = (HistGradientBoostingClassifier if split.classifies else HistGradientBoostingRegressor)(random_state=0)
+    peer = (HistGradientBoostingClassifier if split.classifies else HistGradientBoostingRegressor)(
+        random_state=0
+    )
     with threadpool_limits(1):
         peer.fit(X.iloc[split.train], split.y.iloc[split.train])
         return error(peer, split._replace(X=X), arena=False)
@@ -136,7 +144,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help="of tables; default: all")
     parser.add_argument("--effort", choices=portfolio.EFFORTS, default="default")
-    parser.add_argument("--validate", type=int, metavar="ROWS", help="train on so many, and judge on the rest")
+    parser.add_argument(
+        "--validate", type=int, metavar="ROWS", help="train on so many, and judge on the rest"
+    )
     parser.add_argument("--without", choices=["neighbours", "pairs", *RECIPES], help="an ablation")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--seed", type=int, default=0, help="of the models; the split is always the same")
@@ -150,7 +160,9 @@ def main() -> None:
     TabularRegressor(effort=args.effort, progress=False).fit(np.eye(20), np.arange(20))  # loads the kernels
     results = {}
     for name in args.names or arena or SOURCES:
-        split = from_arena(args.folder, name, arena[name]) if arena else from_source(args.folder, SOURCES[name])
+        split = (
+            from_arena(args.folder, name, arena[name]) if arena else from_source(args.folder, SOURCES[name])
+        )
         results[name] = measure(for_validation(split, args.validate) if args.validate else split, args)
         print(name, *(f"{label} {value:.5g}" for label, value in results[name].items()), sep="  ", flush=True)
     means_of = pd.DataFrame(results).T.dropna(axis=1).agg(gmean)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 from numba.core import types
 
@@ -43,6 +43,8 @@ def _argument_types(function: Callable[..., Any], dtype: str) -> list[Any]:
     real, plain = getattr(types, dtype), {int: types.int64, float: types.float64}
 
     def numba_type(hint: Any) -> Any:
+        if get_args(hint)[-1:] == ("matrix",):  # of a type of its own
+            return getattr(types, get_args(hint)[1])[:, :]
         if count := len(getattr(hint, "__args__", ())):
             return types.UniTuple(types.int64, count)
         return RecordType(hint, real) if issubclass(hint, Record) else plain.get(hint, real[:, :])

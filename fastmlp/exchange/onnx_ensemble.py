@@ -67,13 +67,11 @@ def _neighbours(add: _Doubles, member: neighbours.Neighbours, x: str) -> tuple[s
     point = add("MatMul", graph.cast(graph.columns(x, member.inputs), np.float64), member.projection)
     length = add("ReduceSum", add("Mul", point, point), last)
     asked = add("Concat", point, add("Add", add("Mul", length, 0), 1), length, axis=1)
-    cell = add("ArgMin", add("MatMul", asked, neighbours.extended(member.centers).T), axis=1, keepdims=0)
+    cell = add("ArgMin", add("MatMul", asked, neighbours.extended(member.centers)), axis=1, keepdims=0)
     members = graph.cast(add.rows(member.members, cell), np.int64)
-    squares = add(
-        "GatherElements", add("MatMul", asked, neighbours.extended(member.points).T), members, axis=1
-    )
+    squares = add("GatherElements", add("MatMul", asked, neighbours.extended(member.points)), members, axis=1)
     distances = add("Unsqueeze", add("Sqrt", squares), add.whole([1]))
-    sums = add("Flatten", add("MatMul", distances, add.rows(member.slopes, cell)))
+    sums = add("Flatten", add("MatMul", distances, graph.cast(add.rows(member.slopes, cell), np.float64)))
     nearest = add("ArgMin", squares, axis=1)
     same = add("Less", add("GatherElements", squares, nearest, axis=1), neighbours.SOFTNESS + neighbours.SAME)
     repeated = add("GatherElements", members, nearest, axis=1)

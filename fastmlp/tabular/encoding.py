@@ -6,6 +6,7 @@ flags; and the `Means` of the levels.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,12 @@ import numpy as np
 from ..data.rows import Array, State
 from ..io import files
 from .columns import Parts
-from .means import Means
+from .means import STRIDE, Means
+from .steps import HasSteps
 
 RAMP_HEIGHT = 0.6
 REACH = 3.0  # a scaled value is clipped smoothly to this
 FURTHEST = 1e6  # and before that sharply to this
-BLOCK_VALUES = 2**15  # that are encoded at a time, within the cache
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Owners(NamedTuple):
         return cls(measures, np.r_[np.r_[measures, flags, 0][0], flags], levels)
 
 
-class Encoding:
+class Encoding(HasSteps):
     def __init__(
         self,
         center: Array,
@@ -81,7 +82,8 @@ class Encoding:
         means: Means | None = None,
     ) -> None:
         """For each measure: its median, its spread, whether it can be missing, and its number of `edges`."""
-        if not center.shape == scale.shape == gaps.shape == counts.shape or counts.sum() != len(edges):
+        shapes = {array.shape for array in (center, scale, gaps, counts)}
+        if shapes != {(len(center),)} or edges.shape != (counts.sum(),):
             raise ValueError("the arrays of its encoding do not fit together")
         self.means = means or Means.none()
         self.arrays: State = {
@@ -96,8 +98,9 @@ class Encoding:
         owners = np.repeat(np.arange(len(counts)), counts)
         lower = np.flatnonzero(owners[:-1] == owners[1:])
         self.ramped, self.starts, self.spans = owners[lower], edges[lower], edges[lower + 1] - edges[lower]
+        self._width_but_flags = len(center) + len(self.gaps) + len(self.ramped) + self.means.width
         with np.errstate(over="ignore"):
-            self.at_center = self._ramps(center[None])[0]
+            self.at_center = ((center[self.ramped] - self.starts) / self.spans).clip(0, 1)
 
     @classmethod
     def unpack(cls, arrays: State) -> "Encoding":
@@ -106,16 +109,11 @@ class Encoding:
         return cls(**own, means=Means(**means) if means else None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """From a pickle of format 1."""
         vars(self).update(vars(self.unpack(state["arrays"])))
 
     def width(self, table: Table) -> int:
-        return (
-            len(self.center)
-            + len(self.gaps)
-            + len(self.ramped)
-            + int(table.flags.shape[1])
-            + self.means.width
-        )
+        return self._width_but_flags + int(table.flags.shape[1])
 
     def gains(self, width: int, values: float, ramps: float, means: float = 1.0) -> Array:
         """A factor for each input: these on the scaled values, ramps and means, and 1 on the flags."""
@@ -131,33 +129,24 @@ class Encoding:
         crossed = np.repeat(owners.levels[self.means.crosses], self.means.values.shape[1], axis=0)
         return np.concatenate([np.c_[single, single], crossed])
 
-    def _ramps(self, x: Array) -> Array:
-        ramps = x.take(self.ramped, axis=1)
-        ramps -= self.starts
-        ramps /= self.spans
-        return ramps.clip(0.0, 1.0, out=ramps)
-
-    def _block(self, measures: Array, *others: Array, out: Array) -> None:
-        missing = np.isnan(measures)
-        x = np.where(missing, self.center, measures)
-        z = ((x - self.center) / self.scale).clip(-FURTHEST, FURTHEST)
-        ramps = (self._ramps(x) - self.at_center) * RAMP_HEIGHT
-        np.concatenate(
-            [z * REACH / np.hypot(z, REACH), missing.take(self.gaps, axis=1), ramps, *others], 1, out=out
+    @cached_property
+    def _encoder(self) -> Any:
+        names = ("center", "scale", "gaps", "ramped", "starts", "spans", "at_center")
+        fields = {name: vars(self)[name] for name in names} | vars(self.means)
+        return self._steps.Encoder(
+            **fields, reach=REACH, furthest=FURTHEST, height=RAMP_HEIGHT, stride=STRIDE
         )
 
-    def apply(self, table: Table, means: Array | None = None) -> Array:
-        """(rows, width) float32, zero at the medians, so that the kernels can skip most of it.
+    def check(self, table: Table) -> None:
+        """Refuse a table of other columns."""
+        crosses = self.means.crosses
+        if (
+            table.measures.shape[1] != len(self.center)
+            or not np.isin(crosses, np.arange(table.levels.shape[1])).all()
+        ):
+            raise ValueError("its columns and its encoding do not fit together")
 
-        Training rows bring `means` of their own.
-        """
-        result = np.empty((len(table), self.width(table)), np.float32)
-        others = [table.dense().flags]
-        if len(self.means.crosses):
-            others.append(self.means.apply(table.levels) if means is None else means)
-        size = BLOCK_VALUES // result.shape[1] + 1
-        with np.errstate(over="ignore"):
-            for start in range(0, len(result), size):
-                rows = slice(start, start + size)
-                self._block(table.measures[rows], *[other[rows] for other in others], out=result[rows])
-        return result
+    def apply(self, table: Table) -> Array:
+        """(rows, width) float32, zero at the medians, so that the kernels can skip most of it."""
+        X: Array = self._encoder.encode(table.measures, table.dense().flags, table.levels, self.width(table))
+        return X

@@ -9,11 +9,12 @@ import numpy as np
 
 from ..data.rows import Array, State, row_slices
 from ..io import files
-from ..learner import Learner, MakeBackend
+from ..learner import Learner, MakeBackend, make_engine
 from ..model import MLP, as_model, learner_of
 from ..spec import options
 from .encoding import Encoding, Table
 from .neighbours import Neighbours, as_logits
+from .steps import HasSteps
 
 
 def linked(link: str, z: Array) -> Array:
@@ -52,7 +53,7 @@ class Family:
 
 
 @dataclass
-class Ensemble:
+class Ensemble(HasSteps):
     encoding: Encoding
     families: list[Family]  # those of networks first
 
@@ -73,30 +74,25 @@ class Ensemble:
         return self.networks[0].layers[-1].units
 
     @cached_property
-    def pooling(self) -> Array:
-        """(families, members): from the outputs of the networks and neighbours to each family's logits."""
+    def _mixer(self) -> Any:
+        """`pooling` leads from the members' outputs to the families' logits."""
         counts = [len(family.networks) or 1 for family in self.families]
         factors = [family.sharpness / count for family, count in zip(self.families, counts, strict=True)]
-        return np.repeat(np.diag(factors), counts, axis=1)
-
-    @cached_property
-    def shares(self) -> Array:
-        return np.array([family.share for family in self.families])
+        pooling, shares = (
+            np.repeat(np.diag(factors), counts, axis=1),
+            [family.share for family in self.families],
+        )
+        return self._steps.Mixer(pooling=pooling, shares=np.array(shares), link=self.link)
 
     @cached_property
     def _learners(self) -> list[tuple[Learner, int]]:
         return [(learner_of(network), len(network.layers)) for network in self.networks]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"encoding": self.encoding, "families": self.families}
-
     def _mix(self, X: Array) -> Array:
         outputs = [learner.outputs(X, depth, "identity") for learner, depth in self._learners]
         found = [neighbours.predict(X) for neighbours in self.neighbours]
         outputs += [as_logits(estimates) if self.link == "softmax" else estimates for estimates, _ in found]
-        logits = self.pooling @ np.concatenate(outputs, dtype=float).reshape(len(outputs), -1)
-        each = linked(self.link, logits.reshape(-1, self.outputs))
-        mixed: Array = (self.shares @ each.reshape(len(logits), -1)).reshape(len(X), -1)
+        mixed: Array = self._mixer.mix(outputs)
         return self.neighbours[0].recall(mixed, found[0][1]) if found else mixed
 
     def predict(self, table: Table, threads: int | None) -> Array:
@@ -107,23 +103,20 @@ class Ensemble:
         if len(table) == 1:
             return self._mix(self.encoding.apply(table))
         result = np.empty((len(table), self.outputs))
-        for rows in row_slices(
-            len(table), max(self.networks[0].inputs // 4, self.pooling.size * self.outputs)
-        ):
+        each = max(self.networks[0].inputs // 4, 2 * len(self.networks) * self.outputs)
+        for rows in row_slices(len(table), each):
             result[rows] = self._mix(self.encoding.apply(table[rows]))
         return result
 
     def check(self, table: Table, outputs: int) -> None:
         """Refuse the parts of a file that do not belong together."""
-        width, means = self.encoding.width(table), self.encoding.means
+        self.encoding.check(table)
+        width = self.encoding.width(table)
         kinds = [(bool(family.networks), bool(family.neighbours)) for family in self.families]
         if (
             {(network.inputs, network.layers[-1].units) for network in self.networks} != {(width, outputs)}
-            or table.measures.shape[1] != len(self.encoding.center)
             or kinds != sorted(kinds, reverse=True)
             or not all(sum(kind) == 1 for kind in kinds)
-            or not np.isin(means.crosses, np.arange(table.levels.shape[1])).all()
-            or len(means.values) != len(means.keys) + 1
         ):
             raise ValueError("its columns, networks and target do not fit together")
         for neighbours in self.neighbours:
@@ -151,4 +144,7 @@ class Ensemble:
             )
             for i, family in enumerate(header)
         ]
-        return cls(Encoding.unpack(files.under("encoding", arrays)), families)
+        ensemble = cls(Encoding.unpack(files.under("encoding", arrays)), families)
+        for part in (ensemble, ensemble.encoding, *ensemble.neighbours):
+            part.compiled = backend is make_engine
+        return ensemble

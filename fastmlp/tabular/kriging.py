@@ -12,11 +12,11 @@ from ..data.rows import Array, row_slices
 from .crew import Crew
 from .folds import FOLDS
 from .members import Advance
-from .neighbours import Neighbours, asking, extended
+from .neighbours import Neighbours, extended
 from .portfolio import Locality
 from .task import Task
 
-MOST_INPUTS, MOST_DIMENSIONS = 512, 96
+MOST_INPUTS, MOST_DIMENSIONS = 512, 80
 KEPT_VARIANCE = 0.999
 SAMPLE_ROWS = 10_000  # that settle the space
 MOST_BYTES = 14_000_000  # of a saved member; a larger table goes without
@@ -52,9 +52,14 @@ def _halves(points: Array, most: float) -> list[Array]:
     return [found for half in np.array_split(order, 2) for found in _halves(points[half], most)]
 
 
+def _squares(points: Array, others: Array) -> Array:
+    """The softened squared distances."""
+    return np.c_[points, np.ones(len(points)), np.square(points).sum(axis=1)] @ extended(others)  # type: ignore[no-any-return]
+
+
 def _nearest(points: Array, centers: Array) -> Array:
     pieces = row_slices(len(points), len(centers))
-    return np.concatenate([(asking(points[rows]) @ extended(centers).T).argmin(axis=1) for rows in pieces])
+    return np.concatenate([_squares(points[rows], centers).argmin(axis=1) for rows in pieces])
 
 
 @dataclass
@@ -92,8 +97,8 @@ class _Cells:
         """
         members, own = self.members(cell), np.flatnonzero(self.homes == cell)
         mean = np.average(self.targets[members], axis=0, weights=self.weights[members])
-        around = extended(self.points[members]).T
-        covariance = np.sqrt(asking(self.points[members]) @ around)
+        around = self.points[members]
+        covariance = np.sqrt(_squares(around, around))
         constant = 2 * covariance.max()
         np.subtract(constant, covariance, out=covariance)
         covariance[np.diag_indices(len(members))] += noise / self.weights[members]
@@ -105,7 +110,9 @@ class _Cells:
             out, asked = np.flatnonzero(self.folds[members] == fold), self.folds[own] == fold
             block = inverse.T[out]
             without = factors - block.T @ np.linalg.solve(block[:, out], factors[out])
-            predicted[asked] = mean + (constant - np.sqrt(asking(self.points[own[asked]]) @ around)) @ without
+            predicted[asked] = (
+                mean + (constant - np.sqrt(_squares(self.points[own[asked]], around))) @ without
+            )
         advance(1)
         return members, -factors, mean + constant * factors.sum(axis=0), predicted
 
@@ -127,7 +134,7 @@ def fit(
     goal, folds = task.goal, task.folds
     _, firsts, point_of = np.unique(folds.patterns * FOLDS + folds.of, return_index=True, return_inverse=True)
     inputs, projection = _space(task, importance, locality.ramps, rng)
-    each = 4 * (projection.shape[1] + goal.outputs + 1) + (4 + 8 * goal.outputs) * 2 / CORE
+    each = 4 * (projection.shape[1] + goal.outputs + 1) + 4 * (1 + goal.outputs) * 2 / CORE
     if not len(inputs) or len(firsts) * each > MOST_BYTES:
         return None
     pieces = [
@@ -145,7 +152,7 @@ def fit(
     )
     predicted = np.empty_like(targets)
     predicted[np.argsort(cells.homes, kind="stable")] = np.concatenate(held)
-    solution = np.array(members, np.int32), np.array(slopes), np.array(intercepts)
+    solution = np.array(members, np.int32), np.array(slopes, np.float32), np.array(intercepts)
     memory = np.zeros(len(points), np.float32), targets.astype(np.float32)
     return (
         Neighbours(inputs, projection, points, cells.centers, *solution, *memory),

@@ -12,7 +12,7 @@ import pandas as pd
 from ..data.rows import Array, row_slices
 from .folds import FOLDS, Folds
 
-LEAST_LEVELS = 64  # with fewer, a network learns each level's effect from its flag
+LEAST_LEVELS = 64  # with no more, a network learns a category's effects, also in pairs, from its flags
 MOST_PAIRED = 24  # categories, those of the most levels
 PAIR_ROOM = 96  # inputs
 SAMPLE_ROWS = 20_000  # on which pairs are judged
@@ -28,6 +28,14 @@ class Means:
     keys: Array  # sorted
     values: Array  # (keys + 1, 1 + targets) inputs; the last row is for any other key
 
+    def __post_init__(self) -> None:
+        if (self.crosses.shape[1:], self.keys.ndim, self.values.shape[:-1]) != (
+            (2,),
+            1,
+            (len(self.keys) + 1,),
+        ):
+            raise ValueError("the arrays of its means do not fit together")
+
     @classmethod
     def none(cls) -> "Means":
         return cls(np.empty((0, 2), np.int64), np.empty(0, np.int64), np.zeros((1, 1), np.float32))
@@ -35,10 +43,6 @@ class Means:
     @property
     def width(self) -> int:
         return len(self.crosses) * int(self.values.shape[1])
-
-    def apply(self, levels: Array) -> Array:
-        places = _places(self.keys, keys_of(levels, self.crosses))
-        return self.values.take(places, axis=0).reshape(len(levels), -1)
 
 
 def keys_of(levels: Array, crosses: Array) -> Array:
@@ -82,10 +86,11 @@ def _telling_pairs(levels: Array, amounts: Array, parts: Array) -> list[tuple[in
     alone = {i: means(levels[:, i] + 1) for i in np.argsort(-sizes, kind="stable")[:MOST_PAIRED].tolist()}
     gains = {}
     for i, j in itertools.combinations(alone, 2):
-        codes, distinct = pd.factorize(levels[:, i].astype(np.int64) * STRIDE + levels[:, j])
-        if len(distinct) > LEAST_LEVELS:
-            ratio = unexplained(alone[i], alone[j]) / unexplained(alone[i], alone[j], means(codes))
-            gains[i, j] = len(levels) * np.log(ratio)
+        if sizes[i] > LEAST_LEVELS:
+            both = means(pd.factorize(levels[:, i].astype(np.int64) * STRIDE + levels[:, j])[0])
+            gains[i, j] = len(levels) * np.log(
+                unexplained(alone[i], alone[j]) / unexplained(alone[i], alone[j], both)
+            )
     telling = [pair for pair, gain in gains.items() if gain > SIGNIFICANCE * (amounts.shape[1] - 1)]
     return sorted(telling, key=gains.__getitem__, reverse=True)[: PAIR_ROOM // amounts.shape[1]]
 
@@ -100,7 +105,8 @@ class Tallies:
         standard = (targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-9)
         amounts, sample = np.c_[np.ones(len(levels)), standard], rng.permutation(len(levels))[:SAMPLE_ROWS]
         many = np.flatnonzero(levels.max(axis=0, initial=0) >= LEAST_LEVELS).tolist()
-        pairs = [(i, i) for i in many] + _telling_pairs(levels[sample], amounts[sample], folds.parts[sample])
+        pairs = _telling_pairs(levels[sample], amounts[sample], folds.parts[sample]) if many else []
+        pairs += [(i, i) for i in sorted({*many, *itertools.chain(*pairs)})]
         self.means, self.fold_of = Means.none(), folds.of
         if not pairs:
             return

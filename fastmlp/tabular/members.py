@@ -69,6 +69,8 @@ class _Training(Loop):
     def __init__(self, task: Task, fold: Fold, recipe: Recipe, seed: int, advance: Advance) -> None:
         self.task, self.fold, self.recipe, self.advance = task, fold, recipe, advance
         self.gains = task.encoding.gains(task.width, recipe.values, recipe.ramps) * fold.gains**recipe.focus
+        if recipe.means_alone:
+            self.gains[task.flags_with_means()] = 0
         super().__init__(learner_of(_network(task, recipe, self.gains, seed)))
         self.blocks = np.array_split(fold.rows, math.ceil(len(fold.rows) * task.width / tasks.BLOCK_VALUES))
         self.whole = task.data(fold.rows, fold.index, self.gains) if len(self.blocks) == 1 else None
@@ -138,7 +140,6 @@ def scout(task: Task, fold: Fold, seed: int, advance: Advance) -> Fold:
     Adam moves every weight at much the same pace, so a gain sets how fast an input is learnt. Those that
     do not matter are then nearly ignored, as a tree ignores them.
     """
-    fold = replace(fold, gains=1 - task.token_flags.astype(np.float32))
     squares, variances = sensitivity(task, train(task, fold, SCOUT, seed, advance))
     spread = float((squares * variances).sum())
     if not spread > 0:

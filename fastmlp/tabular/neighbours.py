@@ -6,27 +6,22 @@ it (kriging), so a prediction costs the same however large the table is.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..data.rows import Array
+from .steps import HasSteps
 
 SOFTNESS = 1e-4  # added to each squared distance, or the root would magnify rounding near zero
 SAME = 1e-10  # a squared distance below which a row is a stored one
 FLOOR = 0.03  # the estimate of a class's share bends about here, so as to stay positive
-BLOCK_ROWS = 64  # whose distances fit the cache
 
 
 def extended(points: Array) -> Array:
-    """`asking(a) @ extended(b).T` gives the softened squared distances from a to b."""
+    """With a point x as [x, 1, x . x], its product with these gives its softened squared distances."""
     points = points.astype(np.float64)
-    return np.column_stack([-2 * points, np.square(points).sum(axis=1) + SOFTNESS, np.ones(len(points))])
-
-
-def asking(points: Array) -> Array:
-    result = np.ones((len(points), points.shape[1] + 2))
-    result[:, :-2], result[:, -1] = points, (points * points).sum(axis=1)
-    return result
+    return np.column_stack([-2 * points, np.square(points).sum(axis=1) + SOFTNESS, np.ones(len(points))]).T
 
 
 def as_logits(shares: Array) -> Array:
@@ -34,7 +29,7 @@ def as_logits(shares: Array) -> Array:
 
 
 @dataclass
-class Neighbours:
+class Neighbours(HasSteps):
     inputs: Array  # the positions of those that it reads
     projection: Array  # (inputs, dimensions)
     points: Array  # (points, dimensions): the distinct training rows
@@ -46,33 +41,15 @@ class Neighbours:
     targets: Array  # (points, outputs)
 
     @cached_property
-    def _extended(self) -> tuple[Array, Array]:
-        return extended(self.points), extended(self.centers)
+    def _searcher(self) -> Any:
+        names = ("inputs", "projection", "points", "centers", "members", "slopes", "intercepts")
+        return self._steps.Searcher(
+            **{name: vars(self)[name] for name in names}, softness=SOFTNESS, same=SAME
+        )
 
     def predict(self, X: Array) -> tuple[Array, Array]:
         """The estimates, and for each row the point that it repeats, or -1."""
-        asked = asking(X.take(self.inputs, axis=1) @ self.projection)
-        cells = (asked @ self._extended[1].T).argmin(axis=1)
-        if len(X) == 1:
-            return self._within(cells[0], asked)
-        estimates, repeats = np.empty((len(X), self.intercepts.shape[1])), np.empty(len(X), np.int64)
-        for cell in np.unique(cells):
-            rows = np.flatnonzero(cells == cell)
-            estimates[rows], repeats[rows] = self._within(cell, asked[rows])
-        return estimates, repeats
-
-    def _within(self, cell: int, asked: Array) -> tuple[Array, Array]:
-        members, slopes = self.members[cell], self.slopes[cell]
-        points = self._extended[0].take(members, axis=0).T
-        estimates, repeats = np.empty((len(asked), slopes.shape[1])), np.empty(len(asked), np.int64)
-        for start in range(0, len(asked), BLOCK_ROWS):
-            rows = slice(start, start + BLOCK_ROWS)
-            squares = asked[rows] @ points
-            repeats[rows] = np.where(
-                squares.min(axis=1) < SOFTNESS + SAME, members[squares.argmin(axis=1)], -1
-            )
-            estimates[rows] = np.sqrt(squares, out=squares) @ slopes
-        return estimates + self.intercepts[cell], repeats
+        return self._searcher.estimate(X)  # type: ignore[no-any-return]
 
     def recall(self, predicted: Array, repeats: Array) -> Array:
         """The predictions, drawn towards the training targets of the rows that are repeats."""
@@ -85,6 +62,7 @@ class Neighbours:
         """Refuse arrays from a file that do not belong together."""
         (points, dimensions), (cells, size) = self.points.shape, self.members.shape
         shapes = {
+            "inputs": (len(self.inputs),),
             "projection": (len(self.inputs), dimensions),
             "centers": (cells, dimensions),
             "slopes": (cells, size, outputs),

@@ -16,6 +16,7 @@ from .neighbours import Neighbours, as_logits
 from .portfolio import SCOUT, USUAL_WIDTH, Effort, Recipe
 from .task import Fold, Task
 
+UNAVERAGED = 0.6  # on the share of neighbours: the trial judges lone networks, whose averages are better
 MOST_WEIGHTS = 2_500_000  # to which a wide table raises an effort's own limit
 
 
@@ -85,6 +86,8 @@ class Selection:
             goal.loss.link, np.array([each.sharpness * each.outputs for each in self.candidates])
         )
         shares = blending.shares(predictions, goal, self.held, self.effort.families)
+        shares *= [1 if each.members else UNAVERAGED for each in self.candidates]
+        shares /= shares.sum()
         for candidate, share in zip(self.candidates, shares.tolist(), strict=True):
             candidate.share = share
         self.predicted = np.tensordot(shares, predictions, 1)

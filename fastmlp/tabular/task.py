@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.rows import Array, Data, row_slices
+from ..data.rows import Array, Data
 from ..reference.functions import loss_and_slope
 from ..spec.losses import Loss
 from .binning import learn_encoding
@@ -12,10 +12,9 @@ from .columns import Parts
 from .encoding import Owners, Table
 from .folds import FOLDS, Folds
 from .means import Tallies
-from .targets import summary
+from .targets import MANY_CLASSES, summary
 
 BLOCK_VALUES = 2**25  # a table with more inputs than this is encoded a block at a time, anew in each epoch
-FEW_FLAGGED = 4  # a category with so many levels for each flag is better known by its means
 MOST_HELD = 10_000  # rows of a fold that are predicted
 
 
@@ -58,23 +57,12 @@ class Task:
         self.encoding = learn_encoding(self.table.measures, targets, self.tallies.means, rng)
         self.width, self.columns = self.encoding.width(self.table), len(parts)
         self.owners = self.encoding.owners(Owners.of(parts))
-        vast = [
-            i for i, part in enumerate(parts) if any(c.max() >= FEW_FLAGGED * part.width for c in part.levels)
-        ]
-        self.token_flags = np.isin(self.owners[:, 0], vast) & (self.encoding.gains(self.width, 0, 0, 0) > 0)
         self._inputs = self.encoding.apply(self.table) if len(goal.y) * self.width <= BLOCK_VALUES else None
 
     def inputs(self, rows: Array, fold: int) -> Array:
         """The rows as the networks see them while that fold is held out."""
-        count = self.encoding.means.width
-        if self._inputs is None:
-            X = np.empty((len(rows), self.width), np.float32)
-            for part in row_slices(len(rows), self.width):
-                means = self.tallies.inputs(rows[part], fold) if count else None
-                X[part] = self.encoding.apply(self.table[rows[part]], means)
-            return X
-        X = self._inputs[rows]
-        if count:
+        X = self.encoding.apply(self.table[rows]) if self._inputs is None else self._inputs[rows]
+        if count := self.encoding.means.width:
             X[:, -count:] = self.tallies.inputs(rows, fold)
         return X
 
@@ -83,6 +71,12 @@ class Task:
         X *= gains
         weights = goal.weights[rows].astype(np.float32) if np.ptp(goal.weights) else None
         return Data(X, goal.y[rows].astype(np.int32 if goal.classes else np.float32), weights)
+
+    def flags_with_means(self) -> Array:
+        """Which inputs are flags of a category whose means tell all its effects."""
+        averaged = self.owners[self.width - self.encoding.means.width :]
+        flags = self.encoding.gains(self.width, 0, 0, 0) > 0
+        return flags & np.isin(self.owners[:, 0], averaged) & (self.goal.outputs <= MANY_CLASSES)
 
     def by_column(self, amounts: Array) -> Array:
         """The sum for each column of an amount for each input."""

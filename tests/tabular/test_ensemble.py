@@ -11,8 +11,11 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import fastmlp
 from fastmlp import TabularClassifier, TabularRegressor
+from fastmlp.io import files
+from fastmlp.reference.network import Reference
 from fastmlp.tabular import folds, kriging, neighbours, portfolio
 from fastmlp.tabular.means import Tallies
+from fastmlp.tabular.storage import Saved
 
 
 def test_no_rows_means_depend_on_its_own_target_or_on_the_held_fold():
@@ -92,6 +95,26 @@ def test_a_record_gets_the_answer_of_the_batch(served):
     model, X = served
     alone = np.concatenate([outputs(model, record) for record in X.to_dict("records")])
     assert alone == pytest.approx(outputs(model, X), rel=1e-6, abs=1e-7)
+
+
+def test_the_kernels_agree_with_numpy(served, tmp_path):
+    model, X = served
+    model.save(tmp_path / "model")
+    twin, table = Saved.load(tmp_path / "model", Reference).predictor, model._schema.read(X)
+    table.measures[:4, 0] = np.inf, -1e308, 1e-300, 1e9
+    assert not twin.ensemble.neighbours[0].compiled
+    assert twin.predict(table) == pytest.approx(model._predictor.predict(table), rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["members", "inputs", "crosses", "values", "slopes"])
+def test_a_file_with_damaged_members_is_refused(name, served, tmp_path):
+    served[0].save(tmp_path / "model")
+    with files.reading(tmp_path / "model", "tabular") as (header, arrays):
+        key = next(key for key in arrays if key.endswith(f"/{name}"))
+        arrays[key] = arrays[key] + 10**6 if arrays[key].dtype.kind == "i" else arrays[key][1:]
+    files.write(tmp_path / "model", "tabular", header, arrays)
+    with pytest.raises(ValueError, match="do not fit together"):
+        fastmlp.load(tmp_path / "model")
 
 
 def test_files_and_pickles_hold_everything(served, tmp_path):

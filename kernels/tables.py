@@ -1,0 +1,174 @@
+"""Entries: the steps of a table model around its networks, whose many small array operations would cost a
+single record more than the networks do. `fastmlp.tabular` explains each.
+"""
+
+import math
+from typing import Annotated, Any
+
+from .compiler.jit import inline
+from .compiler.memory import data_of, lanes_of, load, store, zero
+from .compiler.vector import Pointer, first_lane, fma, sqrt, sum_lanes
+from .layout import Doubles, Indices, Ints, Record, record
+
+# Matrices of other types than an entry's own.
+Singles = Annotated[Any, "float32", "matrix"]
+Codes = Annotated[Any, "int32", "matrix"]
+Flags = Annotated[Any, "uint8", "matrix"]
+
+
+@record
+class Code(Record):
+    """An encoding."""
+
+    center: Doubles
+    scale: Doubles
+    reach: float
+    furthest: float
+    gap_count: int
+    gaps: Ints
+    ramp_count: int
+    ramped: Ints
+    starts: Doubles
+    spans: Doubles
+    at_center: Doubles
+    height: float
+    cross_count: int
+    crosses: Ints
+    stride: int
+    key_count: int
+    keys: Ints
+    value_count: int  # for each key
+    values: Doubles
+
+
+@record
+class Cells(Record):
+    """Neighbours. `width` values make a point and `size` members a cell, both padded to whole vectors."""
+
+    width: int
+    input_count: int
+    inputs: Ints
+    projection: Doubles
+    count: int
+    centers: Doubles
+    points: Doubles
+    size: int
+    members: Indices
+    slopes: Doubles  # (cells, outputs, size)
+    intercepts: Doubles
+    softness: float
+    same: float
+
+
+@inline
+def _place(code: Code, key: int) -> int:
+    """Among the sorted keys, or just past them."""
+    low, high = 0, code.key_count
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if code.keys[middle] < key else (low, middle)
+    return low if low < code.key_count and code.keys[low] == key else code.key_count
+
+
+def encode(code: Code, measures: Any, flags: Flags, levels: Codes, X: Singles) -> None:
+    for row in range(len(X)):
+        at = measures.shape[1]
+        for i in range(at):
+            z = (measures[row, i] - code.center[i]) / code.scale[i]
+            z = 0.0 if math.isnan(z) else min(max(z, -code.furthest), code.furthest)
+            X[row, i] = z / math.sqrt(1 + (z / code.reach) ** 2)
+        for i in range(code.gap_count):
+            X[row, at + i] = math.isnan(measures[row, code.gaps[i]])
+        at += code.gap_count
+        for i in range(code.ramp_count):
+            rise = (measures[row, code.ramped[i]] - code.starts[i]) / code.spans[i]
+            rise = code.at_center[i] if math.isnan(rise) else min(max(rise, 0.0), 1.0)
+            X[row, at + i] = (rise - code.at_center[i]) * code.height
+        at += code.ramp_count
+        for i in range(flags.shape[1]):
+            X[row, at + i] = flags[row, i]
+        at += flags.shape[1]
+        for cross in range(code.cross_count):
+            first, second = levels[row, code.crosses[2 * cross]], levels[row, code.crosses[2 * cross + 1]]
+            place = _place(code, (cross * code.stride + first + 1) * code.stride + second + 1)
+            for i in range(code.value_count):
+                X[row, at + cross * code.value_count + i] = code.values[place * code.value_count + i]
+
+
+@inline
+def _square_distance(a: Pointer, b: Pointer, width: int) -> float:
+    total = zero(a)
+    for i in range(0, width, lanes_of(a)):
+        difference = load(a + i) - load(b + i)
+        total = fma(difference, difference, total)
+    return float(first_lane(sum_lanes(total)))
+
+
+def locate(cells: Cells, X: Singles, points: Any, homes: Codes) -> None:
+    """Add each row's projection to its point, and find the cell with the nearest centre."""
+    width = cells.width
+    for row in range(len(X)):
+        point, least = data_of(points, cells.points) + row * width, math.inf
+        for i in range(cells.input_count):
+            x = X[row, cells.inputs[i]]
+            if x != 0:
+                for j in range(0, width, lanes_of(point)):
+                    store(point + j, fma(load(cells.projection + i * width + j), x, load(point + j)))
+        for cell in range(cells.count):
+            square = _square_distance(point, cells.centers + cell * width, width)
+            if square < least:
+                least, homes[row, 0] = square, cell
+
+
+@inline
+def _dot(a: Pointer, b: Pointer, count: int) -> float:
+    total = zero(a)
+    for i in range(0, count, lanes_of(a)):
+        total = fma(load(a + i), load(b + i), total)
+    return float(first_lane(sum_lanes(total)))
+
+
+def estimate(
+    cells: Cells, points: Any, homes: Codes, order: Codes, estimates: Any, repeats: Codes, scratch: Any
+) -> None:
+    """intercept + slopes . distances to the members of each point's cell, and the member that it repeats."""
+    width, size, outputs, distances = (
+        cells.width,
+        cells.size,
+        estimates.shape[1],
+        data_of(scratch, cells.points),
+    )
+    for turn in range(len(order)):
+        row = order[turn, 0]
+        point, cell, least = data_of(points, cells.points) + row * width, homes[row, 0], cells.same
+        members, repeats[row, 0] = cells.members + cell * size, -1
+        for i in range(size):
+            distances[i] = _square_distance(point, cells.points + members[i] * width, width)
+            if distances[i] < least:
+                least, repeats[row, 0] = distances[i], members[i]
+        for i in range(0, size, lanes_of(distances)):
+            store(distances + i, sqrt(load(distances + i) + cells.softness))
+        for k in range(outputs):
+            slopes = cells.slopes + (cell * outputs + k) * size
+            estimates[row, k] = cells.intercepts[cell * outputs + k] + _dot(slopes, distances, size)
+
+
+def mix(outputs: Any, pooling: Any, shares: Any, exponential: int, normalised: int, mixed: Any) -> None:
+    """Add each family's share of link(pooling @ outputs). The members' rows of `outputs` follow each other.
+
+    The last row of `mixed` is scratch.
+    """
+    rows, width = len(mixed) - 1, mixed.shape[1]
+    for row in range(rows):
+        for family in range(len(pooling)):
+            top, total = -math.inf, 0.0
+            for k in range(width):
+                z = 0.0
+                for member in range(pooling.shape[1]):
+                    z += pooling[family, member] * outputs[member * rows + row, k]
+                mixed[rows, k], top = z, max(top, z)
+            for k in range(width if exponential else 0):
+                mixed[rows, k] = math.exp(mixed[rows, k] - (top if normalised else 0.0))
+                total += mixed[rows, k]
+            for k in range(width):
+                mixed[row, k] += shares[family, 0] * mixed[rows, k] / (total if normalised else 1.0)
