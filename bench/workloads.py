@@ -73,12 +73,8 @@ TRAIN = [
     Workload(
         "big-batch", (100, 512, 256, 3), "gaussian", 32_768, 4096, batch_norm=True, target=1.5, fast_target=2
     ),
-    Workload(
-        "silu", (300, 512, 512, 10), "gaussian", 10_240, 128, activation="silu", target=1.5, fast_target=2.5
-    ),
-    Workload(
-        "tanh", (400, 800, 300, 10), "gaussian", 7_680, 256, activation="tanh", target=1.5, fast_target=2.5
-    ),
+    Workload("silu", (300, 512, 512, 10), "gaussian", 10_240, 128, activation="silu", fast_target=2.5),
+    Workload("tanh", (400, 800, 300, 10), "gaussian", 7_680, 256, activation="tanh", fast_target=2.5),
     Workload("text-sgd", TEXT, "text", 12_800, 64, "sgd", 0.5, target=3),
     Workload("text-adam", TEXT, "text", 6_400, 64, target=3),
     replace(_RESIDUAL, name="residual-64", widths=(32, *[64] * 4, 10), rows=32_000, batch=128, target=2),

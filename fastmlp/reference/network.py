@@ -223,7 +223,8 @@ class Reference(Backend):
 
     def batch_statistics(self, data: Data) -> State:
         with np.errstate(all="ignore"):  # the caller reports divergence
-            self.forward(data.X[data.index(slice(None))], momentum=1.0)
+            narrow = narrow_layers(self.spec, data, len(data))
+            self.forward(data.X[data.index(slice(None))], momentum=1.0, narrow=narrow)
         return {name: array.copy() for name, array in self.state.items() if "running" in name}
 
     def outputs(self, X: Rows, depth: int, link: str) -> Array | None:

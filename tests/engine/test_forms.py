@@ -50,9 +50,9 @@ def test_columns_in_a_file_are_never_copied_whole(tmp_path):
 @pytest.mark.parametrize("kind", ["background", "constants", "uint8 shifted"])
 def test_one_row_at_a_time_with_a_background(monkeypatch, kind, dtype):
     support.eager_threads(monkeypatch.setattr)
-    rng, owing, turn = np.random.default_rng(0), [], Plan._turn
+    rng, owing, turn = np.random.default_rng(0), [], Plan.turn
     monkeypatch.setattr(
-        Plan, "_turn", lambda plan: (turn(plan), owing.append(plan.workers[0].input.stream.square))
+        Plan, "turn", lambda plan: (turn(plan), owing.append(plan.workers[0].input.stream.square))
     )
     X, rescale = support.features(rng, 300, 101, kind)
     layers, settings = (

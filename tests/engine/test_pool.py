@@ -88,8 +88,8 @@ def test_a_turn_ends_whatever_the_clock_says(monkeypatch):
     monkeypatch.setattr(time, "time_ns", lambda: 2**62)
     monkeypatch.setattr(time, "time", lambda: 2.0**40)
     turns = []
-    turn = Plan._turn
-    monkeypatch.setattr(Plan, "_turn", lambda plan: (turn(plan), turns.append(plan.job.steps.next)))
+    turn = Plan.turn
+    monkeypatch.setattr(Plan, "turn", lambda plan: (turn(plan), turns.append(plan.job.steps.next)))
     support.small(threads=1).partial_fit(*support.problem(400_000), 2)
     assert 0 < turns[0] < turns[-1] == 200_000
 

@@ -27,7 +27,7 @@ def eager(monkeypatch):
 @pytest.fixture
 def turns(eager, monkeypatch):
     """The path and the number of threads of each turn of training."""
-    seen, turn = set(), Plan._turn
+    seen, turn = set(), Plan.turn
 
     def record(plan):
         turn(plan)
@@ -41,7 +41,7 @@ def turns(eager, monkeypatch):
             )
             seen.add((source + ways, job.team.size))
 
-    monkeypatch.setattr(Plan, "_turn", record)
+    monkeypatch.setattr(Plan, "turn", record)
     return seen
 
 
