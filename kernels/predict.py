@@ -91,10 +91,11 @@ def predict(request: Request, rows: Any, output: Any, depth: int, link: int, thr
     request.depth, request.link, request.faults[0] = depth, link, 0
     request.output, request.width = data_of(output, request.output), output.shape[1]
     team, task = request.job.team, address_of(_take_part, request, 0)
-    callers = atomic_add(team.pool.callers, 1) + 1  # each has a core, and leaves the others theirs
-    work_together(team, min(threads, (team.pool.size + 1) // callers), task, address(request))
-    if is_aborted(team):  # a helper did not turn up
+    if threads > 1:
+        callers = atomic_add(team.pool.callers, 1) + 1  # each has a core, and leaves the others theirs
+        work_together(team, min(threads, (team.pool.size + 1) // callers), task, address(request))
+        atomic_add(team.pool.callers, -1)
+    if threads == 1 or is_aborted(team):  # a helper did not turn up
         request.faults[0] = 0
         work_together(team, 1, task, address(request))
-    atomic_add(team.pool.callers, -1)
     return bool(request.faults[0] == 0)

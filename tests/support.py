@@ -220,7 +220,8 @@ def eager_threads(setattr):
     setattr(threads, "Governor", Restless)
     setattr(serving, "Pacer", Keen)
     setattr(serving, "SHARE_SECONDS", 1e-12)
-    setattr(serving.Serving, "_may_share", lambda *call: True)
+    setattr(serving, "perf_counter", lambda: 0)  # every call is in a run
+    setattr(serving, "COPIED_VALUES", 0)
     setattr(threads, "THREAD_SECONDS", 1e-12)
     setattr(strategy, "THREAD_STEP_SECONDS", 1e-12)
 

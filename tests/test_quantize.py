@@ -14,6 +14,7 @@ import fastmlp
 from fastmlp import MLP, Dense, MLPClassifier, MLPRegressor, datasets
 from fastmlp.io import files
 from fastmlp.model import learner_of
+from fastmlp.quantization.rounding import Rounded
 from tests import support
 from tests.modern import modern_network
 
@@ -74,6 +75,7 @@ def test_columns_of_any_size_and_rows_beyond_the_sample():
     model.load_state_dict(state | {"0.weight": state["0.weight"] / sizes[:, None]})
     sample, X = rng.normal(size=(2, 500, 100))
     sample[:, :10] = 0  # these come alive later
+    sample[:2, 20] = 1e7
     small = model.quantize((sample + means) * sizes)
     assert small.quantization.forms[0] == "int8"
     for reach, bound in (1, 0.025), (30, 0.025), (1e6, 0.025), (1e22, 0.05):  # the last overflows a square
@@ -199,6 +201,16 @@ def test_what_a_read_only_model_refuses():
         with pytest.raises(TypeError, match="quantised model is read-only"):
             refused()
     np.testing.assert_array_equal(small.predict_proba(X), before)
+
+
+def test_rounding_makes_up_for_itself_where_inputs_go_together():
+    rng = np.random.default_rng(0)
+    x, weight = rng.normal(size=(2000, 10)) @ rng.normal(size=(10, 200)), rng.normal(size=(200, 30))
+    errors = [
+        (x[1000:] @ (Rounded.of(weight, np.zeros(30), sample).as_reals()["weight"] - weight)).std()
+        for sample in (x[:1000], rng.permuted(x[:1000], axis=0))
+    ]
+    assert errors[0] < errors[1] / 2
 
 
 def test_bad_samples():

@@ -21,6 +21,7 @@ from .workspace import Needs, Workspace
 LINKS = {name: number for number, name in enumerate(layout.LINKS)}
 PLAIN, DENSE, CSR = range(3)  # rows that the kernel takes as an argument; any other dense ones; sparse ones
 COLUMN_ROWS = 15  # up to here threads share out each layer's columns; above, the rows
+COPIED_VALUES = 2**13  # up to here, converting the rows is faster than describing them to the kernel
 READING_ROWS = 3  # a call reads the weights, which takes about as long as so many more rows
 SHARE_SECONDS = 3e-6  # the least work that repays a helper who is awake
 
@@ -64,7 +65,7 @@ class Serving:
             np.empty((0, 0), self.dtype),
         )
         self.row_seconds = row_seconds(parameters)
-        self.block_rows = 48 if parameters.lines < 16_000 else 192
+        self.block_rows = 96 if spec.int8_layers else 48 if parameters.lines < 16_000 else 192
         # The most rows that are not worth a helper who is awake, one who is asleep, and a second call.
         self.solo_rows = int(2 * SHARE_SECONDS / self.row_seconds) - READING_ROWS
         self.short_rows = max(int(2 * threads.THREAD_SECONDS / self.row_seconds), COLUMN_ROWS)
@@ -74,15 +75,23 @@ class Serving:
         self.pacers: dict[tuple[int, int, int | None], Pacer] = {}
 
     def outputs(self, X: Rows, depth: int, link: str, most_threads: int | None) -> Array | None:
+        """A call on one thread runs through here alone: further Python would show in its time."""
         dtype, width = self.dtype, 1 if link == "argmax" else self.widths[depth]
         if not (type(X) is np.ndarray and X.dtype is dtype and X.strides[1] == self.itemsize):
-            return self._in_pieces(X, np.empty((X.shape[0], width), dtype), depth, LINKS[link], most_threads)
-        rows = len(X)
+            if type(X) is not np.ndarray or X.size > COPIED_VALUES:
+                return self._in_pieces(
+                    X, np.empty((X.shape[0], width), dtype), depth, LINKS[link], most_threads
+                )
+            with np.errstate(over="ignore"):  # the kernel finds what is not finite
+                X = X.astype(dtype, order="C")
+        rows, lone = len(X), False
         output = np.empty((rows, width), dtype)
         if rows > self.solo_rows:
             if rows > self.piece_rows:
                 return self._in_pieces(X, output, depth, LINKS[link], most_threads)
-            if rows > self.short_rows or self._may_share(rows, depth, most_threads):
+            now = perf_counter()
+            pacer, lone = self.pacers.get((rows.bit_length(), depth, most_threads)), now > POOL.in_run_until
+            if rows > self.short_rows or not (lone or (pacer and now < pacer.resume)):
                 return output if self._call(X, PLAIN, output, depth, LINKS[link], most_threads) else None
         try:
             server = self.solo.pop()
@@ -90,13 +99,9 @@ class Serving:
             server = _Server(self, PLAIN, False)
         finite = self.kernel(server.address, X, output, depth, LINKS[link], 1)
         self.solo.append(server)
-        if rows > self.solo_rows:
+        if lone:
             POOL.in_run_until = perf_counter() + LINGER_SECONDS
         return output if finite else None
-
-    def _may_share(self, rows: int, depth: int, most_threads: int | None) -> bool:
-        now = perf_counter()
-        return now <= POOL.in_run_until and now >= self._pacer(rows, depth, most_threads).resume
 
     def _in_pieces(
         self, X: Rows, output: Array, depth: int, link: int, most_threads: int | None

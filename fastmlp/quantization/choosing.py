@@ -24,7 +24,7 @@ LIMITS = {
     OF_ERROR: 0.1,  # the RMSE then rises by 0.5%
     OF_SPREAD: 0.0014,  # and by at most 1%, unless it is under 1% of the spread
 }
-MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 4096, 256, 2**24  # that are drawn from a larger sample
+MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 4096, 64, 2**23  # that are drawn from a larger sample
 LEAST_ROWS = 8
 SMALL_SHARE = 0.03  # of the weights may stay float32, in layers that are too small to gain
 MOST_INPUTS = 2**21  # of a 32-bit sum

@@ -15,6 +15,10 @@ from .report import FLOAT32, INT8, Quantization
 from .rounding import Rounded, excess
 
 
+def _fields_of(spec: Spec) -> dict[str, Any]:
+    return {field.name: getattr(spec, field.name) for field in dataclasses.fields(Spec)}
+
+
 @dataclass(frozen=True)
 class Int8Spec(Spec):
     """A spec some of whose layers have the arrays of a `Rounded`, and multiply 8-bit integers."""
@@ -23,8 +27,10 @@ class Int8Spec(Spec):
 
     @classmethod
     def of(cls, spec: Spec, rounded: list[int]) -> "Int8Spec":
-        fields = {field.name: getattr(spec, field.name) for field in dataclasses.fields(Spec)}
-        return cls(**fields, rounded=tuple(rounded))
+        return cls(**_fields_of(spec), rounded=tuple(rounded))
+
+    def summary(self) -> str:
+        return Spec(**_fields_of(self)).summary()
 
     @cached_property
     def int8_layers(self) -> frozenset[int]:

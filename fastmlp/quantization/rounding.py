@@ -7,8 +7,9 @@ import numpy as np
 from ..data.rows import Array, State
 from ..kernels.layout import BYTE, PAIR, RUN, WEIGHT_NORM
 
-BLOCK = 1024  # inputs that make up for one another's rounding
+BLOCK, MOST_BLOCKS = 1024, 8  # inputs that make up for one another's rounding; any further ones do not
 SLACK = 1.03  # room in a scale for what that adds to the weights
+WILD = 10  # times the effect of a large row
 LEAST_SHRINKAGE = 0.003
 
 
@@ -24,6 +25,12 @@ def excess(weight: Array) -> Array:
 def _ratio(above: Array, below: Array) -> Array:
     """0 where `below` is."""
     return np.divide(above, below, out=np.zeros(np.broadcast(above, below).shape), where=below != 0)
+
+
+def _usual_rows(x: Array, center: Array, weight: Array) -> Array:
+    """Without the wild ones. Each row has a scale of its own, so those need not set the others."""
+    effects = np.linalg.norm((x - center) * np.linalg.norm(weight, axis=1), axis=1)
+    return x[effects <= WILD * np.quantile(effects, 0.9, method="lower")]  # type: ignore[no-any-return]
 
 
 def _balance(sizes: Array, weight: Array) -> Array:
@@ -54,9 +61,9 @@ def _feedback(x: Array) -> Array:
     return lower / lower.diagonal()[:, None]
 
 
-def _round_in_turn(weight: Array, feedbacks: list[Array]) -> Array:
-    whole = np.empty_like(weight)
-    for first, feedback in zip(range(0, len(weight), BLOCK), feedbacks, strict=True):
+def _round_in_turn(weight: Array, feedbacks: dict[int, Array]) -> Array:
+    whole = np.rint(weight)
+    for first, feedback in feedbacks.items():
         errors = np.empty((len(feedback), weight.shape[1]))
         for j, row in enumerate(weight[first : first + BLOCK]):
             whole[first + j] = np.rint(row + feedback[j, :j] @ errors[:j])
@@ -77,9 +84,11 @@ class Rounded(NamedTuple):
     def of(cls, weight: Array, bias: Array, x: Array) -> "Rounded":
         """For a layer whose inputs are like the rows `x`. All three are float64."""
         center = np.median(x, axis=0).astype(np.float32)  # a value that fills most of a column stays exact
+        x = _usual_rows(x, center, weight)
         factor = _balance(abs(x - center).max(axis=0), weight).astype(np.float32)
         balanced, left = (x - center) * factor, np.arange(weight.shape[1])
-        feedbacks = [_feedback(balanced[:, first : first + BLOCK]) for first in range(0, len(weight), BLOCK)]
+        firsts = range(0, len(weight), BLOCK)[:MOST_BLOCKS]
+        feedbacks = {first: _feedback(balanced[:, first : first + BLOCK]) for first in firsts}
         target, whole = _ratio(weight, factor[:, None]), np.empty(weight.shape, np.int8)
         scale = excess(target)
         while len(left):  # the units whose rounded weights are not yet within bounds

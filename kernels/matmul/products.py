@@ -38,7 +38,9 @@ def choose_form(a: Matrix, sample: Part, depth: int, panels: int) -> int:
         zeros += where(line == 0.0, splat(1.0, zeros), 0.0)
     density, width = 1 - first_lane(sum_lanes(zeros)) / (SAMPLE_LINES * lanes), strip_end(0, panels, MASKED)
     # A cost for each non-zero and for each mask, in units of a dense tile's time for one value and panel.
-    cost = density * (max(width, IN_FLIGHT) + 1.5) + (6 * IN_FLIGHT + 3 * width) / min(depth, SPAN)
+    # Few rows also wait for their weights, which a dense tile would stream.
+    each = max(width, IN_FLIGHT) + 1.5 + 3 * width / (stop - start)
+    cost = density * each + (6 * IN_FLIGHT + 3 * width) / min(depth, SPAN)
     return MASKED if cost < width else DENSE
 
 
