@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from ..kernels import layout
 from ..kernels.entries import compiled, retire, serve, spin
+from ..kernels.parallel.pool import offer
 
 MOST_HELPERS = 255
 LINGER_SECONDS = 100e-6  # for which an idle helper spins before it sleeps
@@ -33,7 +34,8 @@ class _Pool:
 
     def forget(self) -> None:
         """Start with no helpers, as a forked child must."""
-        for seat in self.seats[: self.record.size]:
+        for seat in self.seats:
+            seat.gone[0] = 1
             seat.alarm = 0  # one that a thread was sleeping on may be left in any state
         self.record.size = self.size = self.record.callers[0] = 0
         self.lock, self.living = _thread.allocate_lock(), dict[int, _thread.LockType]()
@@ -45,7 +47,7 @@ class _Pool:
         """Have helpers for a team of this size, as far as the system allows."""
         if threads - 1 <= self.size:
             return
-        life, self.tell_to_leave = compiled(serve), compiled(retire)
+        life, self.offer, self.tell_to_leave = compiled(serve), compiled(offer), compiled(retire)
         self.record.patience = self.record.patience or int(LINGER_SECONDS / self._spin_seconds())
         with self.lock:
             for index in range(min(threads - 1, MOST_HELPERS)):
@@ -67,7 +69,8 @@ class _Pool:
         seat.alarm = seat.alarm or _new_lock()
         _acquire(seat.alarm, 0)
         seat.thread, seat.shunned, seat.ready[0] = 0, -1, 0
-        seat.state[0] = seat.asleep[0] = seat.gone[0] = seat.owner[0] = 0  # owner last: it can now be hired
+        seat.state[0] = seat.asleep[0] = seat.owner[0] = 0
+        self.offer(self.address, index)
         self.record.size = max(self.record.size, index + 1)
         begun.acquire()
         ended.acquire()

@@ -8,7 +8,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils, types
 
 from .jit import primitive
-from .target import X86
+from .target import TARGET, X86
 from .vector import I8, I32, I64, call
 
 # Bound by name: an address in the code could not be cached. Python's own locks need no GIL.
@@ -21,6 +21,7 @@ _functions = {
     "acquire": ctypes.pythonapi.PyThread_acquire_lock,
     "release": ctypes.pythonapi.PyThread_release_lock,
 }
+ARM = TARGET[0].startswith(("aarch64", "arm64"))
 LINUX = sys.platform == "linux"
 if LINUX:
     for _name in "getcpu", "getaffinity", "setaffinity":
@@ -59,6 +60,8 @@ def compare_and_swap(builder: Any, pointer: Any, expected: Any, value: Any) -> A
 def pause(builder: Any) -> None:
     if X86:
         call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+    elif ARM:  # its `yield` takes no time, and waits are counted in pauses
+        call(builder, "llvm.aarch64.isb", ir.VoidType(), I32(15))
 
 
 @primitive(types.none)

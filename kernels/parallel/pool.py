@@ -113,6 +113,11 @@ def work_together(team: Team, threads: int, task: int, argument: int) -> None:
             _dismiss(pool.seats[index])
 
 
+def offer(pool: Pool, index: int) -> None:
+    """Entry: let teams hire a seat. On Arm, they could see a store from Python ahead of earlier ones."""
+    atomic_store(pool.seats[index].gone, 0)
+
+
 def retire(pool: Pool, index: int) -> bool:
     """Entry: tell a helper to leave, unless a team has it. Returns whether it was told."""
     free: bool = compare_and_swap(pool.seats[index].owner, 0, address(pool))
