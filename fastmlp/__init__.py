@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import _source_tree  # noqa: F401  (first: the other modules import the kernels)
 from .io import files, migration
 from .model import MLP
 from .spec.distortion import Distortion
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from .exchange import from_sklearn, from_torch, to_onnx, to_torch
     from .tabular import TabularClassifier, TabularRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "MLP",
     "SGD",

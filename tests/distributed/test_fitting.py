@@ -1,9 +1,9 @@
 import contextlib
 import math
 import os
-import signal
 
 import numpy as np
+import psutil
 import pytest
 from scipy import sparse
 
@@ -252,7 +252,7 @@ def test_a_worker_killed_in_a_round_changes_nothing(client, blobs, network, tmp_
         with contextlib.suppress(FileNotFoundError):
             if progress > 0.45:
                 os.remove(tmp_path / "armed")
-                os.kill(os.getpid(), signal.SIGKILL)
+                psutil.Process().kill()
         return 1.0
 
     model, calm = (network(batch_norm=True, dropout=0.2) for _ in range(2))

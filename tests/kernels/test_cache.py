@@ -30,7 +30,9 @@ FORBID_COMPILING = "from fastmlp.kernels.compiler import jit; jit._compile = Non
 @pytest.fixture
 def tree(tmp_path):
     """A copy of the package, laid out as it is installed."""
-    shutil.copytree(ROOT / "fastmlp", tmp_path / "tree/fastmlp", ignore=shutil.ignore_patterns("__pycache__"))
+    ignored = shutil.ignore_patterns("__pycache__", "kernels")
+    shutil.copytree(ROOT / "fastmlp", tmp_path / "tree/fastmlp", ignore=ignored)
+    shutil.copytree(ROOT / "kernels", tmp_path / "tree/fastmlp/kernels", ignore=ignored)
     return tmp_path / "tree"
 
 
