@@ -3,6 +3,7 @@
 The contenders take turns, and each figure is the median of its turns.
 """
 
+import copy
 import itertools
 import os
 import statistics
@@ -48,7 +49,7 @@ def network(widths: tuple[int, ...], **settings: Any) -> MLP:
 
 
 def _our_update(online: MLP, states: Any, actions: Any, rewards: Any, after: Any) -> Job:
-    target, rows = network((4, 64, 64, 2), loss="squared_error"), np.arange(ROWS)
+    target, rows = copy.deepcopy(online), np.arange(ROWS)
 
     def update() -> None:
         goals = rewards + DISCOUNT * target.predict(after).max(axis=1)
@@ -118,10 +119,13 @@ def dqn() -> list[Line]:
     batch = states, RNG.integers(2, size=ROWS), RNG.standard_normal(ROWS, np.float32), after
     model, twin = (network((4, 64, 64, 2), loss="squared_error") for _ in range(2))
     updates = [make(model, *batch) for make in (_our_update, _torch_update, _jax_update)]
-    ours, torch, jax, blend = race(*updates, lambda: twin.blend(model, 0.01))
+    alone = _our_update(network((4, 64, 64, 2), loss="squared_error", threads=1), *batch)
+    ours, torch, jax, single, blend = race(*updates, alone, lambda: twin.blend(model, 0.01))
     return [
         _line("DQN update", ours, "PyTorch", torch),
         _line("DQN update", ours, "jitted JAX", jax),
+        _line("DQN update, `threads=1`", single, "PyTorch", torch),
+        _line("DQN update, `threads=1`", single, "jitted JAX", jax),
         _line("`blend`", blend, "the DQN update", ours),
     ]
 

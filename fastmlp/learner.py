@@ -14,13 +14,13 @@ import numpy as np
 
 from .backend import MOMENTS, Backend, Conventions, Gradient, LossError, Sums, Totals
 from .data import checks, scaling
-from .data.names import Names, aligned, checked_names
-from .data.rows import Array, Data, Rows, State, Steps, as_dense, row_slices, split_targets
+from .data.names import Names, aligned
+from .data.rows import Array, Data, Rows, State, Steps, as_dense, split_targets
+from .io.packing import checked_names, checked_slots
 from .spec import options
 from .spec.distortion import Distortion
 from .spec.losses import RowLoss
-from .spec.memory import require_memory
-from .spec.network import SCALE_FREE_LOSSES, Spec, from_json, to_json
+from .spec.network import SCALE_FREE_LOSSES, Spec, to_json
 from .training import calibration, own_gradients, passes
 
 if TYPE_CHECKING:
@@ -36,26 +36,6 @@ def make_engine(spec: Spec) -> Backend:
     from .engine import Engine  # imports Numba
 
     return Engine(spec)
-
-
-def _unpacked(header: dict[str, Any], arrays: State) -> tuple[Spec, list[State]]:
-    """The checked definition, and the arrays of each slot that was packed."""
-    spec = from_json(header["spec"])
-    moments = MOMENTS[: spec.optimizer.moments * options.flag("optimizer_state", header["optimizer_state"])]
-    keys = [{name: name for name in spec.shapes}]
-    keys += [{name: f"{name}.{moment}" for name in spec.parameter_names} for moment in moments]
-    shapes = {key: spec.shapes[name] for slot in keys for name, key in slot.items()}
-    arrays = checks.state({key: array for key, array in arrays.items() if "/" not in key}, shapes, spec.dtype)
-    return spec, [{name: arrays[key] for name, key in slot.items()} for slot in keys]
-
-
-def _target_names(names: Any, spec: Spec) -> list[str] | None:
-    count = len(names or ()) if spec.loss.name == "function" else spec.outputs
-    return checked_names("target", names, count, "outputs")
-
-
-def _network_of(learner: "Learner") -> object:
-    return type(learner.backend), learner.spec.network
 
 
 class Learner:
@@ -179,7 +159,8 @@ class Learner:
     def blend(self, other: "Learner", share: float) -> None:
         """Move the state a share of the way to that of another model of the same network."""
         other.require_float("give its weights")
-        if _network_of(self) != _network_of(other):
+        self.require_float("take weights")
+        if self.spec.network != other.spec.network or type(self.backend) is not type(other.backend):
             raise ValueError("the two models must have the same inputs, layers, scaling and dtype")
         with other.lock:  # one lock at a time, or two threads could wait for each other
             snapshot = other.backend.snapshot()
@@ -299,18 +280,6 @@ class Learner:
         with self.changing():
             return self.backend.gradients(data, batch_statistics)
 
-    def input_gradients(self, data: Data, linear: bool) -> Array:
-        """For each row, the gradient in X of its loss or, if `linear`, of y dotted with the outputs."""
-        self.require_float("be differentiated")
-        spec = self.spec
-        require_memory(len(data) * spec.inputs * self._dtype.itemsize, "the gradient of X")
-        result = np.empty((len(data), spec.inputs), spec.dtype)
-        with self.lock:
-            for rows in row_slices(len(data), max(4 * max(spec.widths), 4096)):  # pieces that fit the cache
-                piece = data.piece(rows, as_dense(data.X[data.index(rows)], spec.dtype))
-                result[rows] = self.backend.input_gradients(piece, linear) * spec.rescale[0]
-        return result
-
     def learn_scaling(self, measure: Callable[[], scaling.Measured]) -> None:
         """Under `standardize`, take the means and spreads of the first training rows."""
         if self.spec.standardize and not self.backend.read(0, ("input.learned",))["input.learned"][0]:
@@ -378,15 +347,15 @@ class Learner:
 
     def header(self, optimizer_state: bool = True) -> dict[str, Any]:
         """All of the model but its arrays. Checked, or `save` could write a file that does not load."""
-        spec = self.spec
+        spec, names = self.spec, checked_names(self.names, self.spec)
         return {
             "spec": to_json(spec),
             "optimizer_state": optimizer_state,
             "steps": self.backend.steps_taken * optimizer_state,
             "passes": self.passes,
             "fitted_error": self.fitted_error,
-            "feature_names": checked_names("feature", self.names.features, spec.inputs, "inputs"),
-            "target_names": _target_names(self.names.targets, spec),
+            "feature_names": names.features,
+            "target_names": names.targets,
             "metadata": copy.deepcopy({**self.metadata}),
         }
 
@@ -407,24 +376,21 @@ class Learner:
             from .quantization import QuantizedLearner
 
             return QuantizedLearner.opened(header, arrays, make_backend)
-        spec, slots = _unpacked(header, arrays)
+        spec, slots = checked_slots(header, arrays)
         learner = cls(spec, make_backend)
         learner._take(header, slots)
         return learner
 
     def adopt(self, header: dict[str, Any], arrays: State) -> None:
         """Take the state of a packed model of the same shapes, and keep the settings."""
-        slots = _unpacked(header, arrays)[1]
+        slots = checked_slots(header, arrays)[1]
         with self.changing():
             self._take(header, slots)
 
     def _take(self, header: dict[str, Any], slots: list[State]) -> None:
         spec, metadata = self.spec, dict(header["metadata"])
         steps, done = (options.whole(name, header[name], 0) for name in ("steps", "passes"))
-        names = Names(
-            checked_names("feature", header["feature_names"], spec.inputs, "inputs"),
-            _target_names(header.get("target_names"), spec),
-        )
+        names = checked_names(Names(header["feature_names"], header.get("target_names")), spec)
         error = header.get("fitted_error")
         self.fitted_error = None if error is None else options.real("fitted_error", error, 0, math.inf)
         for slot, state in enumerate(slots):

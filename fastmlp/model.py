@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from . import derivatives
 from .backend import Backend
-from .data import checks, scaling, splits
-from .data.fingerprints import fingerprint
+from .data import checks, scaling
 from .data.names import Names, aligned
-from .data.rows import Array, Data, State, as_dense, row_slices
+from .data.rows import Array, Data, State
 from .io import files
 from .learner import Learner, Metric, make_engine
 from .spec import options
@@ -22,11 +22,11 @@ from .spec.distortion import Distortion, check_distortion
 from .spec.embeddings import Embedding
 from .spec.layers import Dense
 from .spec.losses import Loss, RowLoss, loss_and_function
-from .spec.memory import require_memory
 from .spec.network import Spec
 from .spec.optimizers import Adam, Optimizer
 from .training import passes
 from .training.history import History
+from .training.local import local_feed
 from .training.loop import ADVICE, DivergenceError
 from .training.run import Callback, Feed, Run
 from .training.schedules import Schedule
@@ -194,7 +194,7 @@ class Model(ABC):
         run = Run(learner, course.epochs, validation, early_stopping, metrics, callback, checkpoint, resume)
         names = run.names(X, y)
         data = learner.checked(X, y, sample_weight, class_weight, names=names)
-        feed = _feed(run, course, data, names)
+        feed = local_feed(run, course, data, names)
         history = run.execute(self, feed, names, progress)
         assert feed.data is not None
         learner.note_error(feed.data)
@@ -305,27 +305,13 @@ class Model(ABC):
         if (y is None) == (output is None):
             raise TypeError("input_gradients takes either y or output=")
         if output is None:
-            return self._learner.input_gradients(self._learner.checked(X, y), linear=False)
-        return self._slopes(X, [options.whole("output", output, 0, self._learner.spec.outputs - 1)])[:, 0]
+            return derivatives.input_gradients(self._learner, self._learner.checked(X, y), linear=False)
+        output = options.whole("output", output, 0, self._learner.spec.outputs - 1)
+        return derivatives.jacobian(self._learner, X, [output])[:, 0]
 
     def jacobian(self, X: Any) -> Array:
         """For each row, the derivative of each output of the last layer in each input."""
-        return self._slopes(X, range(self._learner.spec.outputs))
-
-    def _slopes(self, X: Any, outputs: Sequence[int]) -> Array:
-        """rows x outputs x inputs. A row goes backward once for each of these outputs."""
-        learner, spec = self._learner, self._learner.spec
-        X = learner.rows("X", aligned("X", X, self.feature_names))
-        shape = X.shape[0], len(outputs), spec.inputs
-        require_memory(math.prod(shape) * np.dtype(spec.dtype).itemsize, "the gradient of X")
-        result = np.empty(shape, spec.dtype)
-        picks = (np.arange(spec.outputs) == np.array(outputs)[:, None]).astype(spec.dtype)
-        with learner.lock:
-            for rows in row_slices(shape[0], len(outputs) * max(spec.inputs, spec.outputs)):
-                repeated = np.repeat(as_dense(X[rows], spec.dtype), len(outputs), axis=0)
-                data = Data(repeated, np.tile(picks, (rows.stop - rows.start, 1)))
-                result[rows] = learner.input_gradients(data, linear=True).reshape(-1, *shape[1:])
-        return result
+        return derivatives.jacobian(self._learner, X, range(self._learner.spec.outputs))
 
     def quantize(self, X: Any, y: Any = None) -> Self:
         """A read-only copy with 8-bit weights, fitted to sample rows. docs/serving.md describes it."""
@@ -396,27 +382,3 @@ def as_model(learner: Learner, kind: type[AnyModel]) -> AnyModel:
     model = kind.__new__(kind)
     model._learner = learner
     return model
-
-
-def _feed(run: Run, course: passes.Course, data: Data, names: Names) -> Feed:
-    """The rows of a fit on this machine."""
-    learner, validation, spec = run.learner, run.validation, run.learner.spec
-    given = {"training": data}
-    if isinstance(validation, tuple):
-        X, y, weights = validation
-        given["validation"] = learner.checked(X, y, weights, role="validation ", names=names)
-    prints = {name: fingerprint(part, spec.dtype) for name, part in given.items() if run.checkpoint}
-    if run.callback or run.metrics or callable(course.schedule.shape):
-        given = {name: part.sealed() for name, part in given.items()}
-    data, held = given["training"], given.get("validation")
-    data.X = passes.readied(learner.backend, data.X, course.epochs)
-    if isinstance(validation, float):
-        assert data.y is not None
-        rng = passes.stream(spec.seed, passes.SPLIT)
-        data, held = map(data.select, splits.hold_out(data.y, validation, rng))
-        splits.require_weight(validation, data.total_weight, held.total_weight)
-    course.check(len(data), spec.batch_norm)
-    train = partial(learner.train_epoch, data, course)
-    calibrate = partial(learner.calibrate, data, course.distortion)
-    validate = None if held is None else partial(learner.figures, held, run.metrics)
-    return Feed(len(data), train, partial(scaling.measure, spec, data), calibrate, validate, data, prints)

@@ -1,5 +1,6 @@
 """Defining a model, and what it computes."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 from fastmlp import MLP, SGD, Adam, Dense, Distortion, EarlyStopping, Loss, Normal, Uniform, reference
 from fastmlp.model import learner_of
-from tests.support import assert_close, assert_same, everything, problem, small
+from tests.support import ROOT, assert_close, assert_same, everything, problem, small
 
 X, y = problem()
 
@@ -208,3 +209,8 @@ def test_asking_questions_does_not_change_training():
         model.gradients(X, y, batch_statistics=True), model.input_gradients(X, y), model.evaluate(X, y)
         model.partial_fit(X, y), twin.partial_fit(X, y)
     assert_same(everything(model), everything(twin))
+
+
+def test_every_public_member_is_documented():
+    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    assert [name for name in dir(small()) if name[0] != "_" and not re.search(rf"[`.]{name}\b", manual)] == []

@@ -345,3 +345,8 @@ def test_a_batch_a_call_equals_a_pass():
         calls.partial_fit(X[start : start + 12], Y[start : start + 12])
     whole.partial_fit(X[:120], Y[:120], 12, shuffle=False)
     assert_same(calls.state_dict(), whole.state_dict())
+
+
+def test_a_lone_masked_target_may_be_nan():
+    model, y = MLP(6, [Dense(1)], "huber", dtype="float64"), np.where(MASK > 0, Y, np.nan)[:, :1]
+    assert model.evaluate(X, y, MASK[:, :1]) == model.evaluate(X, Y[:, 0], MASK[:, 0])

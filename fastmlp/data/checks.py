@@ -268,16 +268,19 @@ def weighed_targets(role: str, y: Any, sample_weight: Any, rows: int, spec: Spec
     """The targets, and a weight for each row. Weights for each output become their mean, and part of y."""
     name = f"{role}sample_weight"
     given = None if sample_weight is None else numbers(name, sample_weight)
-    if given is None or spec.outputs == 1 or given.shape != (rows, spec.outputs):
+    if given is None or given.shape != (rows, spec.outputs):
         return targets(f"{role}y", y, rows, spec), given
-    if spec.loss.name in ("cross_entropy", "function"):
+    if spec.outputs > 1 and spec.loss.name in ("cross_entropy", "function"):
         raise ValueError(
             f"{name} has a weight for each output, but {spec.loss.name!r} is not a sum over outputs. "
             "Give one weight a row; a loss function can take its mask as further targets"
         )
     weights, y = finite(name, given, "float64"), numbers(f"{role}y", y)
     _refuse_outside(name, weights, weights >= 0, "a weight of at least 0")
-    y = np.where(weights > 0, y, 0) if y.shape == weights.shape else y  # a masked target may be NaN
+    if y.shape == weights.shape:  # a masked target may be NaN
+        y = np.where(weights > 0, y, 0)
+    if spec.outputs == 1:
+        return targets(f"{role}y", y, rows, spec), weights
     means = (weights / spec.outputs).sum(axis=1, keepdims=True)
     shares = flushed(weights / np.where(means > 0, means, 1), spec.dtype)
     return np.hstack([targets(f"{role}y", y, rows, spec), shares]), means

@@ -33,16 +33,6 @@ def aligned(role: str, table: Any, expected: list[str] | None) -> Any:
     return table.select(order) if hasattr(table, "column_names") else table[order]
 
 
-def checked_names(kind: str, names: Any, count: int, unit: str) -> list[str] | None:
-    if names is None:
-        return None
-    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
-        raise ValueError(f"the {kind} names are not a list of strings")
-    if len(names) != count:
-        raise ValueError(f"there are {len(names)} {kind} names for {count} {unit}")
-    return list(names)
-
-
 def _first(known: list[str] | None, found: list[str] | None) -> list[str] | None:
     renames = known and found and _is_numbering(known) and set(known).isdisjoint(found)
     return found if renames or not known else known

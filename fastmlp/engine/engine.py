@@ -124,6 +124,7 @@ class Engine(Backend):
 
     def redefine(self, spec: Spec) -> None:
         self.settle()
+        self._stepper = None
         if spec.loss != self.spec.loss:  # whose settings the plans hold
             self._parameters.spec = spec
             self._use(self._parameters)

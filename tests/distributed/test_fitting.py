@@ -296,3 +296,25 @@ def test_a_checkpoint_knows_its_data_in_any_blocks(client, blobs, network, tmp_p
     assert len(fit(network(), *lazy(X, y, chunks=170), 2, client=client, **options)["loss"]) == 2
     with pytest.raises(ValueError, match="other data"):
         fit(network(), *lazy(X, y[::-1], chunks=170), 3, client=client, **options)
+
+
+def squared_error(z, y, grad):
+    grad[0], grad[1] = z[0] - y[0], z[1] - y[1]
+    return (grad[0] ** 2 + grad[1] ** 2) / 2
+
+
+def test_a_loss_function_and_masks_train_like_the_built_in_loss(client, blobs):
+    X, Y, results = blobs[0], blobs[0][:, :2], []
+    masked = np.where(np.arange(len(X))[:, None] % 7, np.ones_like(Y), 0)
+    for loss, y, weights in [
+        ("squared_error", Y, masked[:, 0]),
+        (squared_error, Y, masked[:, 0]),
+        ("squared_error", np.where(masked, Y, np.nan), masked),
+    ]:
+        optimizer = fastmlp.SGD(0.01, clip_norm=1)
+        model = fastmlp.MLP(X.shape[1], [fastmlp.Dense(2)], loss, optimizer, "float64", precision="fast")
+        options = {"sample_weight": weights, "validation": 0.2, "metrics": {"width": lambda y, _: y.shape[1]}}
+        results.append(fit(model, *lazy(X, y, chunks=500), 2, client=client, **options))
+    for history in results[1:]:
+        assert history["val_loss"] == pytest.approx(results[0]["val_loss"], rel=1e-9)
+        assert history["val_width"] == [2, 2]

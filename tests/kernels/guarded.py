@@ -6,8 +6,9 @@ import mmap
 import sys
 
 import numpy as np
+from scipy import sparse
 
-from fastmlp import MLP, Dense, Distortion, reference
+from fastmlp import MLP, SGD, Dense, Distortion, reference
 from fastmlp.data import checks
 from fastmlp.engine import buffers
 from fastmlp.model import learner_of
@@ -76,6 +77,29 @@ def check_paths(guard, dtype):
         support.assert_close(*results, support.WHOLE_RUN[dtype], f"{units} units:")
 
 
+def check_objectives(guard, dtype):
+    """Soft targets, masks, clipping, and lone steps on dense and sparse rows."""
+    rng = np.random.default_rng(0)
+    for i, (rows, inputs, outputs) in enumerate([(1, 5, 2), (7, 900, 17), (33, 900, 9), (270, 40, 16)] * 2):
+        X = rng.normal(size=(rows, inputs)) * (rng.random((rows, inputs)) < 0.01 + 5 / inputs)
+        X = sparse.csr_array(X.astype(dtype)) if inputs == 900 else guard.place(X.astype(dtype))
+        y, weights = (
+            guard.place(rng.dirichlet(np.ones(outputs), rows).astype(dtype)),
+            rng.random((rows, outputs)),
+        )
+        loss, weights = ("cross_entropy", None) if i < 4 else ("squared_error", weights)
+        optimizer = SGD(0.1, 0.9 * (i < 6), clip_norm=0.1 if i % 4 > 1 else None)
+        models = support.twins(
+            inputs, [Dense(19, "tanh"), Dense(outputs)], dtype, loss=loss, optimizer=optimizer
+        )
+        for model in models:
+            model.fit(X, y, 1, rows, sample_weight=weights)
+            for _ in range(3):
+                model.partial_fit(X, y, rows, sample_weight=weights)
+            model.step(X, lambda z: z / len(z))
+        support.assert_close(*(model.state_dict() for model in models), support.WHOLE_RUN[dtype])
+
+
 def check_narrow(guard):
     for inputs, units, rows in (96, 97, 33), (545, 113, 383), (130, 520, 641):
         X, y = map(guard.place, support.problem(rows, inputs))
@@ -90,6 +114,7 @@ def main(dtype, runs):
     guard = install()
     for guard.at_end in True, False:
         check_paths(guard, dtype)
+        check_objectives(guard, dtype)
         if dtype == "float32":
             check_narrow(guard)
     support.eager_threads(setattr)
