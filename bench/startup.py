@@ -7,7 +7,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from tempfile import TemporaryDirectory
+from timeit import timeit
 
 import numpy as np
 
@@ -111,7 +113,43 @@ def sharing(cores: int, rounds: int) -> list[Figure]:
     return figures
 
 
-PARTS = {"start": start_up, "memory": memory, "scaling": scaling, "sharing": sharing}
+def records(cores: int, rounds: int) -> list[Figure]:
+    """A table model of eight numbers and seven categories, on rows that it has not seen."""
+    import pandas as pd
+
+    from fastmlp import TabularClassifier
+
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.lognormal(size=(5_200, 8)).round(2)).add_prefix("number")
+    codes = rng.integers([2, 3, 5, 7, 12, 20, 40], size=(len(X), 7))
+    X = X.join(pd.DataFrame(np.char.add("level ", codes.astype(str))).add_prefix("category"))
+    y = (
+        np.log1p(X["number0"] * X["number1"]) + np.sin(codes[:, 3] * codes[:, 5]) + rng.normal(size=len(X))
+        > 1
+    )
+    inputs = {
+        "a dict": X[5_000:].to_dict("records"),
+        "a one-row frame": [X[i : i + 1] for i in range(5_000, len(X))],
+    }
+    figures = []
+    for effort, limit in (("fast", 100), ("default", 300)):
+        model = TabularClassifier(effort=effort, progress=False).fit(X[:5_000], y[:5_000])
+        for (what, rows), more in zip(inputs.items(), (0, 300), strict=True):
+            times = [timeit(partial(model.predict, row), number=1) for row in rows * rounds]
+            figures.append(
+                (f"Table model, {effort} effort, {what}", duration(np.median(times)), f"{limit + more} µs")
+            )
+    with TemporaryDirectory() as folder:
+        model.save(saved := os.path.join(folder, "model"))
+        X[:1].to_csv(row := os.path.join(folder, "row.csv"), index=False)
+        arguments = ["predict", saved, row, "--out", os.path.join(folder, "out.csv")]
+        times = [
+            new_process(f"from fastmlp.cli import main; assert not main({arguments})") for _ in range(rounds)
+        ]
+    return [*figures, ("New process, `fastmlp predict`, one table row", duration(np.median(times)), "1 s")]
+
+
+PARTS = {"start": start_up, "records": records, "memory": memory, "scaling": scaling, "sharing": sharing}
 
 
 def report(parts: list[str], cores: int, rounds: int) -> str:

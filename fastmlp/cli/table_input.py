@@ -18,7 +18,7 @@ from ..tabular.storage import Saved
 from ..tabular.values import Dates, Numbers
 from ..tabular.writing import Columns
 
-PROOFS = 5  # cells that show how a file was saved, and are no mere slips
+PROOFS = 3  # cells that show how a file was saved, and are no mere slips
 
 
 def read(

@@ -95,11 +95,15 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     return X.set_axis([str(label) for label in X.columns], axis=1), named
 
 
-def as_lists(frame: pd.DataFrame) -> list[list[Any]]:
-    """The frame's rows. `iloc` is thrice as fast for one, but among floats it would round a huge integer."""
-    if len(frame) == 1 and (row := frame.iloc[0]).dtype == object:
-        return [row.tolist()]
-    return frame.to_numpy(object).tolist()  # type: ignore[no-any-return]
+def few_records(X: Any, most: int) -> Sequence[Mapping[Any, Any]] | None:
+    """The rows of a frame of pandas or polars, if it has at most so many, and no label twice."""
+    if not isinstance(X, pd.DataFrame):
+        return X.to_dicts() if hasattr(X, "to_dicts") and len(X) <= most else None
+    if len(X) > most or len(labels := dict.fromkeys(map(str, X.columns.tolist()))) < X.shape[1]:
+        return None
+    # `iloc` is thrice as fast for one row, but among floats alone it would round a huge integer.
+    rows = [row] if len(X) == 1 and (row := X.iloc[0]).dtype == object else X.to_numpy(object)
+    return [dict(zip(labels, row.tolist(), strict=True)) for row in rows]
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:

@@ -22,6 +22,7 @@ MOST_WORDS, TEXT_ROWS = 256, 20_000  # words are chosen from so many rows
 LEAST_CODES = 18  # with fewer values, a number has a bin for nearly each anyway
 LEAST_IDS = 20
 BY_CHANCE = 0.01  # a difference in the target that is likelier than this tells nothing
+FAR = 0.4  # of its range in training, beyond which a number is unlike those of training
 AN_ID = "ignored: looks like an id"
 
 
@@ -157,10 +158,9 @@ def _measure(name: str, column: pd.Series, form: Form, targets: Array, room: int
         strays = columns.strays(column, form)
         reader = replace(reader, phrase=f"mostly {kind}s, but also {listing(strays, 3)}", strays=strays)
         parts = reader.read(column)
-    known = parts.values[np.isfinite(parts.values)].clip(-1e150, 1e150)
-    if len(known):
+    if len(known := parts.values[np.isfinite(parts.values)].clip(-1e300, 1e300)):
         low, high = float(known.min()), float(known.max())
-        margin = min(0.4 * (high - low), 3 * float(known.std()))
+        margin = FAR * (high - low)
         reader.span = max(low - margin, low / 10) if low > 0 else low - margin, high + margin
     if isinstance(form, Numbers) and not reader.strays:
         if _is_id(parts.values, targets):

@@ -34,6 +34,7 @@ _SAMPLE_LINES = 200
 _MAX_TYPOS = 5
 _FEW_LABELS = 20
 _MISSING = ["NaN", *(spell(word) for word in values.MISSING_WORDS for spell in (str, str.upper, str.title))]
+_JSON = re.compile(rb'(?:[#/`].*\n){0,9}[\s\[]*\{\s*"')  # also in forms that `_read_records` refuses by name
 _FORMS: dict[str, Form | None] = {"number": Numbers(), "date": Dates(), "text": None}
 
 
@@ -176,7 +177,7 @@ def read_sheet(
         data = _read_bytes(path)
         if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\0" in data):
             frame, usual = Sheet(_read_parquet(data))
-        elif re.match(rb'\s*\{\s*"', data := _as_utf8(data, encoding)):
+        elif _JSON.match(data := _as_utf8(data, encoding)):
             frame, usual = Sheet(_read_records(data, known))
         else:
             frame, usual = _read_text(data, header, known, text, decimal, choices)
@@ -253,9 +254,9 @@ def _read_records(data: bytes, known: Collection[str]) -> pd.DataFrame:
         try:
             records += [json.loads(line)] if line.strip() else []
         except (RecursionError, ValueError) as error:
-            raise ValueError(f"line {number} is not one JSON object ({error})") from None
+            raise ValueError(f"line {number} is not one JSON object, as in JSON Lines ({error})") from None
         if not isinstance(records[-1] if records else {}, dict):
-            raise ValueError(f"line {number} is not one JSON object")
+            raise ValueError(f"line {number} is not one JSON object, as in JSON Lines")
     keys = dict.fromkeys(key for record in records for key in record)
     _check_size(len(records), len(keys))
     optional = dict.fromkeys(keys.keys() - _matches(keys, known).values())

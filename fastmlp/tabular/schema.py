@@ -13,7 +13,7 @@ from ..data.rows import Array
 from . import values
 from .columns import Category, Coded, Column, Measure, Reading, Words
 from .encoding import Table
-from .frames import as_frame, as_lists, as_records, fields, from_records, require_columns
+from .frames import as_frame, as_records, few_records, fields, from_records, require_columns
 from .values import CellError, Clock, Dates, Numbers
 
 FEW_ROWS = 128
@@ -37,15 +37,10 @@ class Schema:
 
     def read(self, X: Any, owner: str = "the model") -> Table:
         """The rows of X. A column that has plainly changed since training gets a warning."""
-        if self.named and (records := as_records(X)):
+        if self.named and (records := as_records(X) or few_records(X, FEW_ROWS)):
             if len(records) <= FEW_ROWS:
                 return self._read_few(fields(records, self._names))
             X = from_records(records, self._names)
-        elif self.named and isinstance(X, pd.DataFrame) and 0 < len(X) <= FEW_ROWS:
-            labels = X.columns.tolist()
-            if len(set(labels)) == len(labels) and set(labels).issuperset(self._names):
-                rows = [dict(zip(labels, row, strict=True)) for row in as_lists(X)]
-                return self._read_few(fields(rows, self._names))
         frame = self.frame(X, owner)
         parts = [column.read(frame[column.name]) for column in self.used]
         self._warn(part.values for part in parts)

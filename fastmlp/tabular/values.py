@@ -221,21 +221,16 @@ class Numbers:
     def _usual(self) -> re.Pattern[str]:
         """The spelling of most cells, which is read five times as fast as by `amount`."""
         unit = re.escape(self.unit if self.unit and self.unit != "%" else "")
-        digits = (
-            _DIGITS[self.decimal].pattern
-            if self.decimal
-            else r"[0-9]+(?:\.[0-9]+)?"
-            if self.decimal is None
-            else "[0-9]+"
-        )
-        return re.compile(rf"(?:{unit} ?)?(-?(?=[0-9]){digits})(?: ?{unit})?", re.IGNORECASE)
+        whole = r"[0-9]+(?:\.[0-9]+)?" if self.decimal is None else "[0-9]+"
+        digits = f"(?=[0-9]){_DIGITS[self.decimal].pattern if self.decimal else whole}(?<=[0-9])"
+        return re.compile(f"(-?{digits})(?: ?{unit})?|{unit} ?({digits})", re.IGNORECASE)
 
     def parse(self, cell: Any) -> float:
         if type(cell) is float or type(cell) is int:
             return float(cell)
         if isinstance(cell, str):
             if len(cell) <= LONGEST and (usual := self._usual.fullmatch(cell)):
-                return float(usual[1].translate(_BARE[self.decimal or "."]))
+                return float((usual[1] or usual[2]).translate(_BARE[self.decimal or "."]))
         elif isinstance(cell, _DURATIONS):
             return float(cell / np.timedelta64(1, "s"))
         elif isinstance(cell, _REALS):

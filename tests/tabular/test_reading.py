@@ -184,6 +184,7 @@ REFUSED = {
     "units": (HEAD + ",m2,$,\n" + BODY, "units"),
     "units among dashes": ("a,b,c\n-,kg,-\n" + "x,1,y\n" * 5, "units"),
     "broken record": ('{"a": 1}\n{"a": \n', "line 2 is not one JSON object"),
+    "json array": ('[\n{"a": 1}\n]', "line 1 is not one JSON object, as in JSON Lines"),
     "long row": (CLEAN + "Rome, Italy,1,2,2024-01-01\n", "data row 4 has more cells"),
     "late long row": (COUNTED + "1;2;3;4;5\n", "line 302 has more cells"),
     "open quote": (CLEAN + '"Rome,1,2,2024-01-01\n', "quotation mark"),

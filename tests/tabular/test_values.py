@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fastmlp.tabular import columns
 from fastmlp.tabular.inference import forms_of
-from fastmlp.tabular.values import CellError, Dates, Labels, Numbers, moment, spell
+from fastmlp.tabular.values import CellError, Clock, Dates, Labels, Numbers, moment, spell
 
 
 def form_of(cells, **options):
@@ -139,3 +141,19 @@ def test_two_digit_years_run_from_1950(form):
         2000,
         2049,
     ]
+
+
+PIECES = [*"0159.,-+()' e$%<:/tz", "kg", "000", "12", "2024", "mar", "\u0663", "\u00b2", "_"]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join), st.sampled_from([None, "", ".", ","]))
+def test_any_text_is_read_or_refused_and_the_short_cut_changes_nothing(cell, decimal):
+    def outcome(form, text):
+        try:
+            return repr(form.parse(text))
+        except CellError:
+            return "refused"
+
+    for form in (Numbers(decimal), Numbers(decimal, "kg"), Numbers(decimal, "$"), Dates(zone="UTC"), Clock()):
+        assert outcome(form, cell) == outcome(form, f"\t{cell}")  # a tab rules out the short cuts
