@@ -155,7 +155,7 @@ def test_long_runs_of_spaces_and_many_equal_names(read):
     """Either took minutes when the work was quadratic."""
     gap = " " * 100_000
     assert read(f"a{gap}b,c\n$1{gap}x,2\n").shape == (1, 2)
-    assert read(",".join(["a"] * 3000) + "\n" + ",".join(["1"] * 3000)).columns[-1] == "a.2999"
+    assert reading._column_names(["a"] * 20_000, ())[-1] == "a.19999"
 
 
 def test_a_note_under_rows_that_start_with_a_hash(read):
