@@ -9,7 +9,7 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from bench import ablate, cores, latency, precision, report, startup, workloads
+from bench import ablate, cores, latency, precision, quantized, report, startup, workloads
 from bench.data import FOLDER_VARIABLES
 from bench.engines import ENGINES
 from bench.turns import Worker, core_peak, race
@@ -22,6 +22,7 @@ COMMANDS = {
     "features": ("each training option, on a small and a large network", ["fastmlp", "jax"]),
     "infer": ("predict_proba against ONNX Runtime", ["fastmlp", "onnxruntime"]),
     "int8": ("a quantised model against ONNX Runtime's", ["fastmlp", "onnx-dynamic", "onnx-static"]),
+    "quantized": ("held-out accuracy and size after quantize", []),
     "latency": ("predictions far apart, from many threads, and beside a busy process", []),
     "estimators": ("MLPClassifier against scikit-learn's", ["fastmlp", "sklearn"]),
     "startup": ("start-up time, memory, scaling, and sharing the machine", []),
@@ -143,6 +144,8 @@ def main() -> None:
         )
     elif args.command == "ablate":
         print(ablate.table(select(list(ablate.CASES), args.only), args.threads or cpu_count(), args.rounds))
+    elif args.command == "quantized":
+        print(quantized.table(select(list(quantized.TASKS), args.only)))
     elif args.command == "latency":
         print(latency.table(select(list(latency.CASES), args.only), args.threads or cpu_count(), args.rounds))
     elif args.command == "precision":

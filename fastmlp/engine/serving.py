@@ -20,17 +20,17 @@ from .workspace import Needs, Workspace
 
 LINKS = {name: number for number, name in enumerate(layout.LINKS)}
 PLAIN, DENSE, CSR = range(3)  # rows that the kernel takes as an argument; any other dense ones; sparse ones
-COLUMN_ROWS = 15  # up to here threads share out each layer's columns; above, the rows
+CACHED_LINES = 2**15  # of weights, that one core's caches might hold
 COPIED_VALUES = 2**13  # up to here, converting the rows is faster than describing them to the kernel
 READING_ROWS = 3  # a call reads the weights, which takes about as long as so many more rows
-SHARE_SECONDS = 3e-6  # the least work that repays a helper who is awake
+SHARE_SECONDS = 4e-6  # the least work that repays a helper who is awake
 
 
 class _Server:
     """The record and the buffers of one call."""
 
     def __init__(self, serving: "Serving", kind: int, by_columns: bool) -> None:
-        spec, rows = serving.parameters.spec, COLUMN_ROWS if by_columns else serving.block_rows
+        spec, rows = serving.parameters.spec, serving.column_rows if by_columns else serving.block_rows
         masks, lists = "masks" in PATHS, "lists" in PATHS
         needs = Needs(layout.PREDICT, layout.FOLDED, rows, kind == CSR, masks=masks, lists=lists)
         self.space = Workspace(serving.parameters, needs)
@@ -66,9 +66,11 @@ class Serving:
         )
         self.row_seconds = row_seconds(parameters)
         self.block_rows = 96 if spec.int8_layers else 48 if parameters.lines < 16_000 else 192
+        # Up to here threads share out each layer's columns; above, the rows, and each reads all the weights.
+        self.column_rows = 15 if parameters.lines < CACHED_LINES else 31
         # The most rows that are not worth a helper who is awake, one who is asleep, and a second call.
         self.solo_rows = int(2 * SHARE_SECONDS / self.row_seconds) - READING_ROWS
-        self.short_rows = max(int(2 * threads.THREAD_SECONDS / self.row_seconds), COLUMN_ROWS)
+        self.short_rows = max(int(2 * threads.THREAD_SECONDS / self.row_seconds), self.column_rows)
         self.piece_rows = max(int(threads.LONG / self.row_seconds), 4 * self.block_rows)
         self.solo: list[_Server] = []  # idle, like the next
         self.idle = [[list[_Server]() for _by_columns in range(2)] for _kind in range(3)]
@@ -127,7 +129,7 @@ class Serving:
         key = rows.bit_length(), depth, most_threads
         if key not in self.pacers:
             useful = int((rows + READING_ROWS) * self.row_seconds / SHARE_SECONDS)
-            parts = max(self.parameters.panels[1:]) // 2 if rows <= COLUMN_ROWS else rows // TILE_ROWS
+            parts = max(self.parameters.panels[1:]) // 2 if rows <= self.column_rows else rows // TILE_ROWS
             self.pacers[key] = Pacer(most_threads, max(min(useful, parts), 1))
         return self.pacers[key]
 
@@ -144,7 +146,7 @@ class Serving:
         else:
             pacer = self._pacer(rows, depth, most_threads)
             count, began = pacer.begin()
-        by_columns = rows <= COLUMN_ROWS
+        by_columns = rows <= self.column_rows
         idle = self.idle[kind][by_columns]
         try:
             server = idle.pop()
