@@ -59,11 +59,8 @@ class Serving:
     def __init__(self, parameters: Parameters, version: Array) -> None:
         self.parameters, self.version, spec = parameters, version, parameters.spec
         self.kernel, self.dtype = compiled(predict, spec.dtype), np.dtype(spec.dtype)
-        self.widths, self.itemsize, self.no_rows = (
-            spec.widths,
-            self.dtype.itemsize,
-            np.empty((0, 0), self.dtype),
-        )
+        self.widths, self.itemsize = spec.widths, self.dtype.itemsize
+        self.no_rows = np.empty((0, 0), self.dtype)
         self.row_seconds = row_seconds(parameters)
         self.block_rows = 96 if spec.int8_layers else 48 if parameters.lines < 16_000 else 192
         # Up to here threads share out each layer's columns; above, the rows, and each reads all the weights.
