@@ -50,6 +50,8 @@ class _Callee(JITCodeLibrary):  # type: ignore[misc]
 class _Entry(JITCodeLibrary):  # type: ignore[misc]
     """Linked and optimised in one pass, where Numba takes many. The kernels are vectorised already."""
 
+    _linking_libraries: list[Any]
+
     def finalize(self) -> None:
         callees_first: dict[Any, None] = {}
 
