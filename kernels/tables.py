@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from .compiler.jit import inline
 from .compiler.memory import data_of, lanes_of, load, store, zero
-from .compiler.vector import Pointer, first_lane, fma, sqrt, sum_lanes
+from .compiler.vector import Pointer, Vector, first_lane, fma, sqrt, sum_lanes
 from .layout import Doubles, Indices, Ints, Record, record
 
 # Matrices of other types than an entry's own.
@@ -96,12 +96,35 @@ def encode(code: Code, measures: Any, flags: Flags, levels: Codes, X: Singles) -
 
 
 @inline
+def _plus_square(total: Vector, difference: Vector) -> Vector:
+    return fma(difference, difference, total)
+
+
+@inline
+def _sum(total: Vector) -> float:
+    return float(first_lane(sum_lanes(total)))
+
+
+@inline
 def _square_distance(a: Pointer, b: Pointer, width: int) -> float:
     total = zero(a)
     for i in range(0, width, lanes_of(a)):
-        difference = load(a + i) - load(b + i)
-        total = fma(difference, difference, total)
-    return float(first_lane(sum_lanes(total)))
+        total = _plus_square(total, load(a + i) - load(b + i))
+    return _sum(total)
+
+
+@inline
+def _four_squares(points: Pointer, member: Pointer, width: int, squares: Pointer, step: int) -> None:
+    """The squared distances from four consecutive points, written `step` apart."""
+    a = b = c = d = zero(points)
+    for i in range(0, width, lanes_of(points)):
+        x = load(member + i)
+        a, b = _plus_square(a, load(points + i) - x), _plus_square(b, load(points + width + i) - x)
+        c, d = (
+            _plus_square(c, load(points + 2 * width + i) - x),
+            _plus_square(d, load(points + 3 * width + i) - x),
+        )
+    squares[0], squares[step], squares[2 * step], squares[3 * step] = _sum(a), _sum(b), _sum(c), _sum(d)
 
 
 def locate(cells: Cells, X: Singles, points: Any, homes: Codes) -> None:
@@ -125,32 +148,43 @@ def _dot(a: Pointer, b: Pointer, count: int) -> float:
     total = zero(a)
     for i in range(0, count, lanes_of(a)):
         total = fma(load(a + i), load(b + i), total)
-    return float(first_lane(sum_lanes(total)))
+    return _sum(total)
 
 
-def estimate(
-    cells: Cells, points: Any, homes: Codes, order: Codes, estimates: Any, repeats: Codes, scratch: Any
-) -> None:
-    """intercept + slopes . distances to the members of each point's cell, and the member that it repeats."""
-    width, size, outputs, distances = (
-        cells.width,
-        cells.size,
-        estimates.shape[1],
-        data_of(scratch, cells.points),
-    )
-    for turn in range(len(order)):
-        row = order[turn, 0]
-        point, cell, least = data_of(points, cells.points) + row * width, homes[row, 0], cells.same
-        members, repeats[row, 0] = cells.members + cell * size, -1
+def estimate(cells: Cells, points: Any, homes: Codes, estimates: Any, repeats: Codes, scratch: Any) -> None:
+    """intercept + slopes . distances to the members of each point's cell, and the member that it repeats.
+
+    Consecutive points of one cell, as many as `scratch` has rows, share each reading of a member. They go
+    four at a time, so `points` has three spare rows and `scratch` a multiple of four.
+    """
+    width, size, outputs, start = cells.width, cells.size, estimates.shape[1], 0
+    asked, squares = data_of(points, cells.points), data_of(scratch, cells.points)
+    while start < len(homes):
+        cell, count = homes[start, 0], 1
+        while count < min(len(scratch), len(homes) - start) and homes[start + count, 0] == cell:
+            count += 1
+        members = cells.members + cell * size
         for i in range(size):
-            distances[i] = _square_distance(point, cells.points + members[i] * width, width)
-            if distances[i] < least:
-                least, repeats[row, 0] = distances[i], members[i]
-        for i in range(0, size, lanes_of(distances)):
-            store(distances + i, sqrt(load(distances + i) + cells.softness))
-        for k in range(outputs):
-            slopes = cells.slopes + (cell * outputs + k) * size
-            estimates[row, k] = cells.intercepts[cell * outputs + k] + _dot(slopes, distances, size)
+            for j in range(0, count, 4):
+                _four_squares(
+                    asked + (start + j) * width,
+                    cells.points + members[i] * width,
+                    width,
+                    squares + j * size + i,
+                    size,
+                )
+        for j in range(count):
+            least = cells.same
+            for i in range(size):
+                if squares[j * size + i] < least:
+                    least, repeats[start + j, 0] = squares[j * size + i], members[i]
+        for i in range(0, count * size, lanes_of(squares)):
+            store(squares + i, sqrt(load(squares + i) + cells.softness))
+        for j in range(count):
+            for k in range(outputs):
+                total = _dot(cells.slopes + (cell * outputs + k) * size, squares + j * size, size)
+                estimates[start + j, k] = cells.intercepts[cell * outputs + k] + total
+        start += count
 
 
 def mix(outputs: Any, pooling: Any, shares: Any, exponential: int, normalised: int, mixed: Any) -> None:

@@ -10,6 +10,8 @@ from ..kernels import tables
 from ..kernels.entries import compiled
 from .buffers import Arena, lanes_of
 
+TOGETHER = 16  # points that meet a cell's members while they are in the cache
+
 
 class _Described:
     """A record of the kernels, with copies of the arrays that it points to."""
@@ -65,12 +67,18 @@ class Searcher(_Described):
         )
 
     def estimate(self, X: Array) -> tuple[Array, Array]:
-        points, estimates = np.zeros((len(X), self._width)), np.empty((len(X), self._outputs))
-        homes, repeats = np.zeros((len(X), 1), np.int32), np.empty((len(X), 1), np.int32)
+        rows = len(X)
+        points, estimates = np.zeros((rows + 3, self._width)), np.empty((rows, self._outputs))
+        homes, repeats = np.zeros((rows, 1), np.int32), np.full((rows, 1), -1, np.int32)
         self._locate(self._address, np.asarray(X, np.float32), points, homes)
-        order = homes.argsort(axis=0).astype(np.int32)  # so that a cell's members stay in the cache
-        self._estimate(self._address, points, homes, order, estimates, repeats, np.empty((1, self._size)))
-        return estimates, repeats[:, 0]
+        order: Any = slice(rows)
+        back = order
+        if rows > 1:
+            order = homes[:, 0].argsort()
+            back, points[:rows] = order.argsort(), points[order]
+        scratch = np.empty((TOGETHER if rows > 4 else 4, self._size))
+        self._estimate(self._address, points, homes[order], estimates, repeats, scratch)
+        return estimates[back], repeats[back, 0]
 
 
 class Mixer:

@@ -16,7 +16,7 @@ from .neighbours import Neighbours, extended
 from .portfolio import Locality
 from .task import Task
 
-MOST_INPUTS, MOST_DIMENSIONS = 512, 80
+MOST_INPUTS, MOST_DIMENSIONS = 512, 64
 KEPT_VARIANCE = 0.999
 SAMPLE_ROWS = 10_000  # that settle the space
 MOST_BYTES = 14_000_000  # of a saved member; a larger table goes without
