@@ -76,7 +76,7 @@ def _neighbours(add: _Doubles, member: neighbours.Neighbours, x: str) -> tuple[s
     same = add("Less", add("GatherElements", squares, nearest, axis=1), neighbours.SOFTNESS + neighbours.SAME)
     repeated = add("GatherElements", members, nearest, axis=1)
     trust = add("Where", same, graph.cast(add.rows(member.trust, repeated), np.float64), 0)
-    targets = graph.cast(add("Flatten", add.rows(member.targets, repeated)), np.float64)
+    targets = add("Flatten", add.rows(member.targets, repeated))
     return add("Add", sums, add.rows(member.intercepts, cell)), trust, targets
 
 

@@ -134,7 +134,7 @@ def fit(
     goal, folds = task.goal, task.folds
     _, firsts, point_of = np.unique(folds.patterns * FOLDS + folds.of, return_index=True, return_inverse=True)
     inputs, projection = _space(task, importance, locality.ramps, rng)
-    each = 4 * (projection.shape[1] + goal.outputs + 1) + 4 * (1 + goal.outputs) * 2 / CORE
+    each = 4 * (projection.shape[1] + 2 * goal.outputs + 1) + 4 * (1 + goal.outputs) * 2 / CORE
     if not len(inputs) or len(firsts) * each > MOST_BYTES:
         return None
     pieces = [
@@ -153,7 +153,7 @@ def fit(
     predicted = np.empty_like(targets)
     predicted[np.argsort(cells.homes, kind="stable")] = np.concatenate(held)
     solution = np.array(members, np.int32), np.array(slopes, np.float32), np.array(intercepts)
-    memory = np.zeros(len(points), np.float32), targets.astype(np.float32)
+    memory = np.zeros(len(points), np.float32), targets
     return (
         Neighbours(inputs, projection, points, cells.centers, *solution, *memory),
         point_of,
