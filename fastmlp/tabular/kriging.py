@@ -99,7 +99,7 @@ class _Cells:
         mean = np.average(self.targets[members], axis=0, weights=self.weights[members])
         around = self.points[members]
         covariance = np.sqrt(_squares(around, around))
-        constant = 2 * covariance.max()
+        constant = MOST_DIMENSIONS**0.5 * covariance.max()  # enough to be positive definite
         np.subtract(constant, covariance, out=covariance)
         covariance[np.diag_indices(len(members))] += noise / self.weights[members]
         inverse = lapack.dpotri(lapack.dpotrf(covariance.T, overwrite_a=True)[0], overwrite_c=True)[0]

@@ -124,7 +124,7 @@ class Selection:
         squares, counts = np.square([each.share for each in chosen]), np.ones(len(chosen), int)
         while counts.sum() < effort.networks:
             fits = (counts @ sizes + sizes <= room) & (counts < max(FOLDS, effort.networks // 2))
-            if not fits.any():
+            if not (fits * squares).any():
                 break
             counts[np.argmax(fits * squares / (counts * (counts + 1)))] += 1
         return counts.tolist()

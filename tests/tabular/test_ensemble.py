@@ -51,7 +51,7 @@ def test_a_cell_predicts_each_fold_as_a_regression_without_it_would():
     fold_of = np.arange(60) % 5
     predicted = kriging._Cells(points, weights, targets, fold_of, 60).solve(0, 0.3, lambda _: None)[-1]
     distances = np.sqrt(cdist(points, points, "sqeuclidean") + neighbours.SOFTNESS)
-    covariance, mean, held = 2 * distances.max() - distances, weights @ targets / weights.sum(), fold_of == 2
+    covariance, mean, held = 8 * distances.max() - distances, weights @ targets / weights.sum(), fold_of == 2
     factors = np.linalg.solve((covariance + np.diag(0.3 / weights))[~held][:, ~held], targets[~held] - mean)
     assert predicted[held] == pytest.approx(mean + covariance[held][:, ~held] @ factors)
 
