@@ -280,10 +280,16 @@ class Learner:
         with self.changing():
             return self.backend.gradients(data, batch_statistics)
 
-    def learn_scaling(self, measure: Callable[[], scaling.Measured]) -> None:
-        """Under `standardize`, take the means and spreads of the first training rows."""
-        if self.spec.standardize and not self.backend.read(0, ("input.learned",))["input.learned"][0]:
-            self.write(scaling.scaling_state(self.spec, measure()))
+    def learn_scaling(self, measure: Callable[[], scaling.Measured]) -> State:
+        """Under `standardize`, take the means and spreads of the first training rows.
+
+        Returns the arrays that this replaced, to be put back if no training comes of it.
+        """
+        if not self.spec.standardize or self.backend.read(0, ("input.learned",))["input.learned"][0]:
+            return {}
+        replaced = self.backend.read(0, tuple(self.spec.scaling_shapes))
+        self.write(scaling.scaling_state(self.spec, measure()))
+        return replaced
 
     def train_pass(self, data: Data, steps: Steps, distortion: Distortion | None = None) -> Iterator[Totals]:
         """Train on the rows in their order, yielding the totals so far now and then."""
@@ -295,8 +301,13 @@ class Learner:
         if not data.direct:
             data = Data(as_dense(data.X, self.spec.dtype), data.y, data.weights)
         with self.lock:
-            self.learn_scaling(lambda: scaling.measure(self.spec, data))
-            return self._lone_step(self.backend.train_batch, (data, gradient))  # type: ignore[return-value]
+            unscaled, sums = self.learn_scaling(lambda: scaling.measure(self.spec, data)), (math.nan, 0.0)
+            try:
+                sums = self._lone_step(self.backend.train_batch, (data, gradient)) or sums
+            finally:
+                if unscaled and math.isnan(sums[0]):
+                    self.write(unscaled)
+            return sums
 
     def repeat_batch(self, X: Any, y: Any, gradient: Gradient | None = None) -> Sums | None:
         """The same for the caller's arrays, and sooner, if they are like those of a step just before."""

@@ -13,6 +13,8 @@ from scipy.special import softmax
 
 import fastmlp
 from fastmlp import MLP, SGD, Adam, Dense, DivergenceError, Loss, reference
+from fastmlp.engine import stepper
+from fastmlp.model import learner_of
 from tests.support import assert_close, assert_same, everything, small, twins
 
 RNG = np.random.default_rng(0)
@@ -114,12 +116,17 @@ def uses_an_object(z, y, grad):
     return float(str(object()).count("?"))
 
 
+def goes_unchecked(z, y, grad):
+    return z.flat[int(y[0])]
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (wrong_far_away, r"gradient is wrong.*grad\[0\]"),
         (reads_too_far, "IndexError"),
         (uses_an_object, "cannot compile the loss uses_an_object"),
+        (goes_unchecked, r"\.flat cannot be checked"),
         (print, "not a plain function"),
     ],
 )
@@ -152,6 +159,16 @@ def test_an_index_that_goes_out_of_range_later_is_an_error(cls):
             call(X, y)
     assert_same(model.state_dict(), before)
     assert np.isfinite(model.fit(X[:500], y[:500], 1, class_weight="balanced")["loss"]).all()
+
+
+def square(z, y, grad):
+    grad[0] = 2 * z[0]
+    return np.square(z[0])
+
+
+def test_a_function_may_share_its_name_with_an_attribute():
+    model = MLP(6, [Dense(1)], square, dtype="float64")
+    assert model.evaluate(X, Y)["loss"] == pytest.approx(np.square(model.predict(X)).mean())
 
 
 def test_a_function_sees_the_present_value_of_what_it_uses():
@@ -350,3 +367,45 @@ def test_a_batch_a_call_equals_a_pass():
 def test_a_lone_masked_target_may_be_nan():
     model, y = MLP(6, [Dense(1)], "huber", dtype="float64"), np.where(MASK > 0, Y, np.nan)[:, :1]
     assert model.evaluate(X, y, MASK[:, :1]) == model.evaluate(X, Y[:, 0], MASK[:, 0])
+
+
+def test_a_lone_step_after_a_fit_reports_its_own_loss():
+    model = MLP(6, PLAIN, "squared_error", dtype="float64", threads=1)
+    model.fit(X[:20], Y[:20], 1)
+    expected = model.evaluate(X[:20], Y[:20])["loss"]
+    assert model.partial_fit(X[:20], Y[:20])["loss"] == [pytest.approx(expected)]
+
+
+def test_the_moments_of_an_assigned_optimizer_are_watched():
+    model = MLP(6, PLAIN, optimizer=SGD(0.1), dtype="float64")
+    model.optimizer = Adam()
+    with pytest.raises(DivergenceError):
+        model.step(X[:20], lambda z: np.full_like(z, 1e200))  # only its square overflows
+    assert all(np.isfinite(array).all() for array in everything(model).values())
+
+
+def test_nobody_predicts_while_owed_updates_are_applied(monkeypatch):
+    rows = sparse.random_array((5, 3000), density=0.004, format="csr", rng=0)
+    model, compiled, seen = MLP(3000, PLAIN, dtype="float64"), stepper.compiled, []
+    model.partial_fit(rows, LABELS[:5])
+
+    def watched(*entry):
+        def kernel(*arguments):
+            seen.append(learner_of(model).backend.outputs(rows, 1, "identity"))  # as another thread would
+            compiled(*entry)(*arguments)
+
+        return kernel
+
+    monkeypatch.setattr(stepper, "compiled", watched)
+    model.predict(rows)
+    assert seen == [None]
+
+
+@pytest.mark.parametrize("cls", [MLP, reference.MLP])
+def test_a_first_training_that_fails_learns_no_scaling(cls):
+    model = cls(6, PLAIN, "poisson", SGD(1e9), "float64", standardize=True)
+    before = model.state_dict()
+    for call in lambda: model.fit(X, abs(Y)), lambda: model.step(X, lambda z: z * np.nan):
+        with pytest.raises(ValueError, match=r"diverged in epoch 1|NaN"):
+            call()
+        assert_same(model.state_dict(), before)

@@ -125,8 +125,8 @@ class Engine(Backend):
     def redefine(self, spec: Spec) -> None:
         self.settle()
         self._stepper = None
+        self._parameters.spec = spec
         if spec.loss != self.spec.loss:  # whose settings the plans hold
-            self._parameters.spec = spec
             self._use(self._parameters)
         self.spec = spec
 

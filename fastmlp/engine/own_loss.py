@@ -1,7 +1,8 @@
 """Compiling the caller's loss function, on its own and with every index checked."""
 
+import dis
+import functools
 import pickle
-from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from numba import types
 from ..spec.losses import RowLoss
 
 MOST_KEPT = 32
+UNCHECKED = frozenset(("flat", "ctypes", "as_strided"))  # ways into an array on which Numba checks no index
 
 
 class Compiled(NamedTuple):
@@ -21,11 +23,17 @@ class Compiled(NamedTuple):
 _KEPT: dict[object, Compiled] = {}
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+@functools.lru_cache(maxsize=MOST_KEPT)
+def _names(code: CodeType) -> list[str]:
+    """Those of the globals that it reads. `co_names` holds the names of attributes too."""
+    own = []
+    for one in dis.get_instructions(code):
+        if one.opname == "LOAD_GLOBAL":
+            own.append(one.argval)
+        elif one.opname in ("LOAD_ATTR", "LOAD_METHOD") and one.argval in UNCHECKED:
+            raise TypeError(f"an index into .{one.argval} cannot be checked, so index the array itself")
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return own + [name for part in inner for name in _names(part)]
 
 
 def _surroundings(function: FunctionType) -> dict[str, Any]:

@@ -61,6 +61,7 @@ class Stepper:
         spec = plan.space.parameters.spec
         if data.weights is not None or plan.loss.kind > layout.LINEAR or spec.precision != "full":
             self.rows_form = None  # each batch needs more than the kernel's checks
+        plan.totals.fill(0)  # it may have run before
         plug_in(train, plan.space.dtype)
         self.workers, plan.address = plan.address, ctypes.addressof(lone)
         plan.kernel, self.alone = compiled(lone_step, plan.space.dtype), len(plan.workers) == 1
@@ -133,8 +134,10 @@ class Stepper:
         kernel, lone = compiled(settle, self.plan.space.dtype), self.lone
         for worker in self.plan.workers:
             worker.input.backlog.steps = lone.owed
-        lone.owed = 0
-        kernel(self.workers, self.plan.governor.current)
+        try:
+            kernel(self.workers, self.plan.governor.current)
+        finally:  # no sooner: other threads predict as soon as nothing is owed
+            lone.owed = 0
 
 
 class Asker(Stepper):

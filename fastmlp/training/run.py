@@ -91,7 +91,7 @@ class Run(Loop):
         self.model, self.feed = model, feed
         with self.learner.changing():
             stop = self.saved is not None and self._resume(self.saved)
-            self.learner.learn_scaling(feed.measure)
+            self.unscaled = self.learner.learn_scaling(feed.measure)
             self.learner.names, first = names, len(self.history.get("loss", ()))
             total, done = self.epochs * feed.rows, first * feed.rows
             self.bar = progress_bar(progress, total=total, initial=done, unit="row", unit_scale=True)
@@ -116,6 +116,11 @@ class Run(Loop):
             self.patience.record(value)
         self.best, self.history.best_epoch = saved.best, self.patience.best_epoch
         return self.patience.has_run_out
+
+    def _undo(self, before: object) -> None:
+        super()._undo(before)
+        if self.unscaled and not self.history:  # the rows that it came from may be what failed
+            self.learner.write(self.unscaled)
 
     def _figures(self, totals: Totals) -> dict[str, float]:
         figures = {"loss": totals.loss / totals.rows}
