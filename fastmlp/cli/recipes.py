@@ -41,6 +41,7 @@ class Recipe:
     loss: Loss = field(default_factory=lambda: Loss("cross_entropy"))
     schedule: str = "constant"
     warmup: float = 0.0
+    precision: str = "full"
     pixel_mean: float = 0.0  # of pixels from 0 to 1
     pixel_std: float = 1.0
     distortion: Mapping[str, float] | None = None  # the settings of a `Distortion`
@@ -57,7 +58,15 @@ class Recipe:
         alike = self.output == "hidden"
         layers.append(self._dense(classes, self.activation if alike else self.output, batch_norm=alike))
         rescale = (1 / max_pixel / self.pixel_std, 0 - self.pixel_mean / self.pixel_std)
-        model = MLP(math.prod(shape), layers, self.loss, self.optimizer, rescale=rescale, **options)
+        model = MLP(
+            math.prod(shape),
+            layers,
+            self.loss,
+            self.optimizer,
+            rescale=rescale,
+            precision=self.precision,
+            **options,
+        )
         state = model.state_dict()
         if self.edges and self.widths:
             rng = stream(model.seed, INITIALISE, 1)
@@ -116,6 +125,7 @@ RECIPES = {
         loss=Loss("cross_entropy", label_smoothing=0.05),
         schedule="linear",
         warmup=0.1,
+        precision="fast",
         distortion={"rotation": 10, "zoom": 0.1, "shear": 0.1, "shift": 1.5, "elastic": 1.5},
         variants={
             "fashion-mnist": {
