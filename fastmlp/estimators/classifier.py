@@ -17,6 +17,7 @@ from ..spec.losses import Loss
 from ..spec.network import Spec
 from .base import Estimator
 from .inputs import class_factors
+from .settings import cached_loss
 
 
 def _is_stochastic(estimator: "MLPClassifier") -> bool:
@@ -114,7 +115,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def _loss(self) -> Loss:
         name = "cross_entropy" if self.out_activation_ == "softmax" else "binary_cross_entropy"
-        return Loss(name, label_smoothing=self.label_smoothing)
+        return cached_loss(name, label_smoothing=self.label_smoothing)
 
     def _learn_outputs(self, y: Any, classes: Any) -> None:
         binarizer = LabelBinarizer().fit(y if classes is None or y.ndim == 2 else classes)

@@ -12,6 +12,7 @@ from ..data.rows import Array
 from ..spec.losses import Loss
 from ..spec.network import Spec
 from .base import Estimator
+from .settings import cached_loss
 
 
 class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -82,7 +83,7 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def _loss(self) -> Loss:
         settings = {"huber": {"delta": self.delta}, "quantile": {"quantile": self.quantile}}
-        return Loss(self.loss, **settings.get(self.loss, {}))
+        return cached_loss(self.loss, **settings.get(self.loss, {}))
 
     def _learn_outputs(self, y: Any, classes: Any) -> None:
         self.n_outputs_, self.out_activation_ = 1 if y.ndim == 1 else y.shape[1], self._loss().link

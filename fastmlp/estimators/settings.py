@@ -23,7 +23,10 @@ NOT_FINITE = (
 )
 
 
-@functools.lru_cache(maxsize=64, typed=True)  # each partial_fit asks
+cached_loss = functools.lru_cache(maxsize=64, typed=True)(Loss)  # each partial_fit asks, as for the layers
+
+
+@functools.lru_cache(maxsize=64, typed=True)
 def _chain(units: tuple[int, ...], activation: str, batch_norm: bool, dropout: float) -> tuple[Dense, ...]:
     name = ACTIVATIONS[options.one_of("activation", activation, list(ACTIVATIONS))]
     hidden = (Dense(size, name, batch_norm=batch_norm, dropout=dropout) for size in units[:-1])
