@@ -8,8 +8,8 @@ from .activations import floor_of
 from .optimizers import apply_one
 
 EPS = 1e-5
-RUN = 256  # rows that are summed apart: thousands of terms would each lose digits to one huge value
 FAR = 64  # a pivot whose squared distance from the mean is this many variances would cancel them
+RUN = 256  # rows that are then summed apart: thousands of terms would each lose digits to that outlier
 
 
 @inline
@@ -23,12 +23,12 @@ def batchnorm_fold(layer: Layer, first: int, last: int) -> None:
 
 
 @inline
-def _moments(z: Pointer, rows: int, pivot: Vector) -> tuple[Vector, Vector]:
-    """The mean's distance from `pivot`, and the variance."""
+def _moments(z: Pointer, rows: int, pivot: Vector, run: int) -> tuple[Vector, Vector]:
+    """The mean's distance from `pivot`, and the variance, summed `run` rows at a time."""
     total, squares = zero(z), zero(z)
-    for start in range(0, rows, RUN):
+    for start in range(0, rows, run):
         run_total, run_squares = zero(z), zero(z)
-        for row in range(start, min(start + RUN, rows)):
+        for row in range(start, min(start + run, rows)):
             distance = load(z + row * lanes_of(z)) - pivot
             run_total += distance
             run_squares += distance * distance
@@ -41,11 +41,11 @@ def _moments(z: Pointer, rows: int, pivot: Vector) -> tuple[Vector, Vector]:
 def _statistics(z: Pointer, rows: int) -> tuple[Vector, Vector]:
     """The mean and the variance, in one pass around the first row; in two, where that row is an outlier."""
     pivot = load(z)
-    distance, var = _moments(z, rows, pivot)
+    distance, var = _moments(z, rows, pivot, rows)
     far = distance * distance > var * FAR
     if true_lanes(far):
         pivot = where(far, pivot + distance, pivot)
-        distance, var = _moments(z, rows, pivot)
+        distance, var = _moments(z, rows, pivot, RUN)
     return pivot + distance, var
 
 
