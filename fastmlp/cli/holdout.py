@@ -13,7 +13,7 @@ from ..tabular.frames import Written
 from ..tabular.values import Dates
 from .console import count
 
-LEAST_DATES = 8  # fewer may be in order by chance
+LEAST_DATES, LEAST_ROWS = 3, 9  # fewer may be in order by chance
 
 
 class Split(NamedTuple):
@@ -24,12 +24,15 @@ class Split(NamedTuple):
     heading: str
 
 
-def _sorted_date(X: Written) -> str | None:
+def _sorted_date(X: Written) -> tuple[str, Array] | None:
+    """The first column of dates in order, and its times. A row without one has that of the row above."""
     for name, column in X.items():
-        if isinstance(form := X.forms[name], Dates) and not columns.strays(column, form):
-            steps = np.diff(columns.parse(column, form))
-            if np.count_nonzero(steps) >= LEAST_DATES and ((steps >= 0).all() or (steps <= 0).all()):
-                return str(name)
+        if isinstance(form := X.forms[name], Dates):
+            dates = pd.Series(columns.parse(columns.without(column, columns.strays(column, form)), form))
+            times = dates.ffill().bfill()
+            enough = dates.count() >= max(LEAST_ROWS, len(dates) / 2) and dates.nunique() >= LEAST_DATES
+            if enough and (times.is_monotonic_increasing or times.is_monotonic_decreasing):
+                return str(name), times.to_numpy()
     return None
 
 
@@ -55,10 +58,12 @@ def choose(frame: pd.DataFrame, X: Written, target: pd.Series, share: float, arg
     classifies = args.task == "classification"
     y = pd.factorize(target, sort=True)[0] if classifies else target.to_numpy()
     groups, times = folds.ranks("--group", frame[args.group] if args.group else None, len(y)), None
-    if clock := args.time or _sorted_date(X):
+    if clock := args.time:
         if X.forms[clock] is None:
             raise ValueError(f"--time needs dates or numbers, and the column {clock!r} holds text")
         times = folds.ranks("time", columns.parse(frame[clock], X.forms[clock]), len(y))
+    elif found := _sorted_date(X):
+        clock, times = found[0], folds.ranks("time", found[1], len(y))
     if not share:
         return Split(np.zeros(len(y), bool), groups, times, "none", "")
     if times is not None:

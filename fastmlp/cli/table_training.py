@@ -72,6 +72,7 @@ def _fit(
     model.metadata_ = {
         "target": np.squeeze(args.target).tolist(),
         "table": {"header": args.header is not False, "columns": names, "missing": X.missing},
+        "units": [getattr(X.forms[name], "unit", None) for name in args.target],
         "baseline": np.asarray(usual).tolist(),
     }
     return model

@@ -1,6 +1,7 @@
 """`predict` and `evaluate` for a model of a table."""
 
 from argparse import Namespace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -152,6 +153,9 @@ def evaluate(model: Saved, args: Namespace, report: Report) -> None:
     forms = inference.forms_of(
         cells, dict.fromkeys(cells, None if worded else Numbers()), args.decimal, None, usual
     )
+    for name, unit in zip(cells, model.metadata.get("units", ()), strict=False):
+        if unit and isinstance(form := forms[name], Numbers):
+            forms[name] = replace(form, unit=unit)
     y = pd.DataFrame({name: reading.typed(column, forms[name]) for name, column in cells.items()})
     rows = targets.present(y, report, [] if model.classes is None else model.classes.tolist())
     model = _ready_for(len(frame), model, args)

@@ -19,7 +19,7 @@ from ..spec import options
 from ..spec.losses import Loss
 from . import columns, crew, fitting, folds, format1, inference, learning, storage
 from .encoding import Table
-from .frames import as_frame, listing
+from .frames import as_frame, as_records, listing, require_columns
 from .portfolio import EFFORTS
 from .predictor import Predictor
 from .schema import Schema
@@ -322,6 +322,7 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None) -> Self:
         (frame, named), loss = as_frame(X), self._loss()
+        y = as_frame(y)[0] if isinstance(y, dict) or as_records(y) else y
         shape = np.shape(y if hasattr(y, "shape") else np.asarray(y, object))
         several = as_frame(y) if len(shape) == 2 and shape[1] > 1 else None
         given = [column for _, column in several[0].items()] if several else [y]
@@ -341,6 +342,14 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         """(rows,), or (rows, targets) for several."""
         predicted = self._outputs(X)
         return predicted if self._targets else predicted[:, 0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², or its mean over several targets. Labelled targets are matched by label."""
+        names = [name for name in self._targets or () if isinstance(name, str)]
+        if names and (given := as_frame(y))[1]:
+            require_columns(given[0], names, "y")
+            y = given[0][names]
+        return float(super().score(X, y, sample_weight))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Array:
         """(rows, 2), or (rows, targets, 2): ends between which the target lies with the chance `level`."""

@@ -21,6 +21,7 @@ _REMARK = re.compile(
     re.IGNORECASE,
 )
 _SUM = r"\b(?:(?:sub-?)?total[es]?|sum|summe|gesamt|suma|totaal|合计|合計)\b"
+_ALL = r"^(?:all|overall):?$"  # which are common as data too
 _MEAN = r"(?:average|avg|mean|mittelwert|moyenne):?$"
 # The greatest chance that a row of data would agree so well, if it is called a sum, a mean, or nothing.
 _DOUBT = {"sum": 0.1, "mean": 0.01, "bare": 1e-4}
@@ -73,12 +74,12 @@ def without_headers(data: bytes, start: int, layout: Layout) -> bytes:
 def without_totals(frame: pd.DataFrame, data: bytes) -> pd.DataFrame:
     """Drop rows such as "East Total" or "Average", if their numbers sum up those above beyond chance."""
     claims = np.full(len(frame), "", "U4")
-    everywhere = b"otal" in data or b"OTAL" in data  # far quicker than a look at the cells
     last = slice(-_MAX_TOTALS, None)
+    summing = slice(None) if b"otal" in data or b"OTAL" in data else last  # far quicker than the cells
     if frame.iloc[:, 0].isna().iloc[-1:].all():
         claims[-1:] = "bare"
     for _, column in frame.iloc[:, :_LABEL_COLUMNS].select_dtypes(exclude="number").items():
-        for claim, label, rows in (("sum", _SUM, slice(None) if everywhere else last), ("mean", _MEAN, last)):
+        for claim, label, rows in (("sum", _SUM, summing), ("mean", _MEAN, last), ("bare", _ALL, last)):
             claims[rows][column.iloc[rows].str.contains(label, case=False, na=False).to_numpy(bool)] = claim
     if not (claims != "").any():
         return frame

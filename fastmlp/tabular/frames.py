@@ -67,6 +67,11 @@ def from_records(records: Sequence[Mapping[Any, Any]], names: Sequence[str] | No
     return pd.DataFrame(fields(records, names), columns=names, dtype=object)
 
 
+def _has_labels(row: Any) -> bool:
+    """Whether it is a series or a named tuple. `itertuples` calls a column _1 if it cannot keep its name."""
+    return isinstance(row, pd.Series) or not any(name[0] == "_" for name in getattr(row, "_fields", "_"))
+
+
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     """A frame whose labels are strings, and whether they are the caller's rather than positions."""
     if isinstance(X, pd.DataFrame):
@@ -75,6 +80,8 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
         X = pd.DataFrame({column.name: _from_polars(column) for column in X.lazy().collect().iter_columns()})
     elif hasattr(X, "to_pandas"):
         X = X.to_pandas()
+    elif isinstance(X, list | tuple) and X and _has_labels(X[0]):
+        X = pd.DataFrame(list(X))
     elif records := as_records(X):
         X = from_records(records).infer_objects()
     elif (isinstance(X, dict) and not hasattr(X, "tocsr")) or (isinstance(X, np.ndarray) and X.dtype.names):
@@ -106,10 +113,10 @@ def few_records(X: Any, most: int) -> Sequence[Mapping[Any, Any]] | None:
     return [dict(zip(labels, row.tolist(), strict=True)) for row in rows]
 
 
-def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
+def require_columns(frame: pd.DataFrame, names: Iterable[str], what: str = "X") -> None:
     """Each name must label exactly one column."""
     counts = Counter(frame.columns)
     if missing := [name for name in names if not counts[name]]:
-        raise ValueError(f"X lacks the columns {listing(missing)}; it has {listing(counts)}")
+        raise ValueError(f"{what} lacks the columns {listing(missing)}; it has {listing(counts)}")
     if repeated := sorted({name for name in names if counts[name] > 1}):
-        raise ValueError(f"X has more than one column named {listing(repeated)}: rename them")
+        raise ValueError(f"{what} has more than one column named {listing(repeated)}: rename them")

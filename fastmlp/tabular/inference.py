@@ -14,20 +14,21 @@ from .values import CellError, Clock, Dates, Form, Numbers
 
 SAMPLE = 2_000  # distinct cells that settle a column's kind and unit
 LEAST_AMOUNTS = 10  # with fewer, cells such as 3G or 10+ are names
+LEAST_BARE = 3  # fewer cells such as 999 may be codes for a gap
 _CODES = "usd|eur|gbp|jpy|cny|chf|inr|cad|aud|nzd|brl|mxn|sek|nok|dkk|pln"
 _CURRENCY = re.compile(rf"[a-z]{{0,2}}[{values.SYMBOLS}]|(?:rs|kr|rp|rm)\.?|{_CODES}")
 _NO_DIGITS = re.compile(rf"[-+{values.SYMBOLS} ]+|[-+]?inf")  # but numbers none the less
 
 
 def _enough(fitting: int, cells: int) -> bool:
-    return fitting > 0 and cells - fitting <= min(MOST_STRAYS, cells // 10)
+    return fitting > 0 and cells - fitting <= max(min(MOST_STRAYS, cells // 10), cells // 20)
 
 
 def _fitting(read: Callable[[Any], Any], cells: list[Any]) -> list[Any]:
     """What `read` makes of the cells that it can read, or nothing if too many fail."""
     results: list[Any] = []
     for count, cell in enumerate(cells):
-        if count - len(results) > MOST_STRAYS:
+        if not _enough(len(cells) - count + len(results), len(cells)):
             break
         try:
             results.append(read(cell))
@@ -38,7 +39,7 @@ def _fitting(read: Callable[[Any], Any], cells: list[Any]) -> list[Any]:
 
 def numbers_in(cells: list[Any], codes_too: bool = False) -> Numbers | None:
     """The form of these distinct cells, if they are numbers. Codes such as 007 and shop12 are not."""
-    if not any(isinstance(cell, str) for cell in cells):
+    if not any(isinstance(cell, str) and not values.DURATION.fullmatch(cell) for cell in cells):
         return Numbers() if _fitting(Numbers().parse, cells) else None
     texts = [text for text in map(values.plain, cells) if not _NO_DIGITS.fullmatch(text)]
     amounts = [found for found in map(values.amount, texts) if found]
@@ -95,6 +96,15 @@ def agreed(option: str, cells: list[Any], least: int = 1) -> Any:
     return next(iter(shown)) if len(shown) == 1 and shown.total() >= least else None
 
 
+def _implied_mark(form: Any, cells: list[Any]) -> str | None:
+    """The decimal mark of amounts that show none. If 1,200 had three decimals, 950 would have them too."""
+    lines = "\n".join(cell for cell in cells if isinstance(cell, str))
+    grouped = re.search(r"\d([.,])\d\d0", lines)
+    if grouped and len(re.findall(r"(?m)^[^\d\n]*(?<![.,])[1-9]\d\d[^\d\n]*$", lines)) >= LEAST_BARE:
+        return "." if grouped[1] == "," else ","
+    return "." if form.unit[:1] in ("$", "£", "¥", "₹") else None
+
+
 def forms_of(
     frame: pd.DataFrame,
     fixed: Mapping[str, Form | None] | None = None,
@@ -118,5 +128,7 @@ def forms_of(
         common = choices.pop() if len(choices) == 1 else usual if kind is Numbers else None
         for name, counts in shown.items():
             choice = given if given is not None else max(counts, key=counts.__getitem__, default=common)
+            if kind is Numbers and not choice:
+                choice = _implied_mark(forms[name], written[name]) or choice
             forms[name] = replace(forms[name], **{option: choice})  # type: ignore[type-var]
     return forms

@@ -65,6 +65,8 @@ def find_layout(lines: list[str], header: bool, expected: Collection[str]) -> La
         warnings.warn("left out the row of dashes under the column names", stacklevel=1)
         start = rest.pop(0)
     below = [rows[i] for i in rest]
+    if separator == " " and names[0] == "#" and len(names) > _usual_width(below)[0]:  # as NumPy writes
+        names = names[1:]
     row_names = {row[0] for row in below if len(row) > len(names)}
     if used[-1:] == [len(names)] and 0 < len(below) == len(row_names):
         names = ["", *names]  # R writes a name before each row, and none above those
@@ -88,6 +90,13 @@ def _at(row: list[str], columns: Iterable[int]) -> list[str]:
     return [row[column] if column < len(row) else "" for column in columns]
 
 
+def _are_values(row: list[str], typed: dict[int, str]) -> list[bool]:
+    """Whether each cell in a column of values may be one. Above numbers, "Jan 2024" is a name."""
+    return [
+        _kind(cell) in ("number", kind) for cell, kind in zip(_at(row, typed), typed.values(), strict=True)
+    ]
+
+
 def _header_row(
     rows: list[list[str]], top: list[int], used: list[int], typed: dict[int, str], expected: Collection[str]
 ) -> int:
@@ -102,8 +111,9 @@ def _header_row(
         gaps = {plain(cell) for cell in named} & (MISSING_WORDS - {*expected})
         pairs = (pair for row in rows[i + 1 :] if row != rows[i] for pair in zip(row, rows[i], strict=False))
         recurs = any(below == cell != "" for below, cell in pairs)
+        recurs |= i != wide[0] and len(set(named)) == 1 < len(named)  # such as "pending" in each
         spans = all(_at(rows[i], (used[0], used[-1])))  # as no title does, even if a name between is missing
-        if (spans or (i in full and not gaps)) and not (any(map(_kind, over.values())) or recurs):
+        if (spans or (i in full and not gaps)) and not (any(_are_values(rows[i], typed)) or recurs):
             return i
     return wide[0]
 
@@ -118,7 +128,8 @@ def _is_header(
         others = [row for row in below if row != names]
         return not all(any(row[i : i + 1] == [name] for row in others) for i, name in enumerate(names))
     over = [name for name in _at(lower, typed) if name]
-    if not any(map(_kind, over)) or any(not _kind(name) and name not in MISSING_WORDS for name in over):
+    as_data = _are_values(names, typed)
+    if not any(as_data) or sum(as_data) < sum(name not in MISSING_WORDS for name in over):
         return True
     # Columns may be named by counting, from 0 or in years.
     counts = [int(name) for name in over if re.fullmatch("[0-9]{1,4}", name)]

@@ -21,6 +21,7 @@ MOST_LEVELS_FOR_MANY = 2_048  # with more classes than have a mean target, flags
 MOST_WORDS, TEXT_ROWS = 256, 20_000  # words are chosen from so many rows
 LEAST_CODES = 18  # with fewer values, a number has a bin for nearly each anyway
 LEAST_IDS = 20
+ID_FLAWS = 0.02  # the share of a counter's rows that may be gaps or repeats
 BY_CHANCE = 0.01  # a difference in the target that is likelier than this tells nothing
 FAR = 0.4  # of its range in training, beyond which a number is unlike those of training
 AN_ID = "ignored: looks like an id"
@@ -50,16 +51,19 @@ def _related(numbers: Array, targets: Array) -> bool:
 
 def _is_id(numbers: Array, targets: Array) -> bool:
     """Whether these are distinct whole numbers that count the rows, or that are arbitrary keys."""
-    if len(numbers) < LEAST_IDS or not np.isfinite(numbers).all() or (numbers % 1).any():
+    rows, known = len(numbers), np.isfinite(numbers)
+    numbers, targets = numbers[known], targets[known]
+    if len(numbers) < LEAST_IDS or (numbers % 1).any():
         return False
     low, high, steps = numbers.min(), numbers.max(), np.diff(numbers)
-    if len(np.unique(numbers)) < len(numbers) or 1700 <= low <= high <= 2100:  # years
+    flaws = rows - len(np.unique(numbers))
+    if flaws > ID_FLAWS * rows or 1700 <= low <= high <= 2100:  # years
         return False
-    in_order = (steps > 0).all() or (steps < 0).all()
+    in_order = (steps >= 0).all() or (steps <= 0).all()
     crowded = len(numbers) ** 2 > 20 * (high - low)  # measurements so close together would coincide
     if crowded and high - low < 3 * len(numbers) and (in_order or 0 <= low <= 10):
         return True
-    return (crowded or in_order or 1e5 <= low > high / 10) and not _related(numbers, targets)
+    return not flaws and (crowded or in_order or 1e5 <= low > high / 10) and not _related(numbers, targets)
 
 
 def _are_codes(numbers: Array, targets: Array) -> bool:
@@ -200,10 +204,30 @@ def learn(frame: pd.DataFrame, named: bool, targets: Array) -> tuple[Schema, lis
         forms, missing = inference.forms_of(frame, dict.fromkeys(declared)), ()
     room = max(FLAG_ROOM // frame.shape[1], 4)
     learnt = [_learn(name, column, forms[name], targets, room) for name, column in frame.items()]
+    for i in _copied_ids(frame, forms, targets, [parts for _, parts in learnt]):
+        learnt[i] = Column(name=frame.columns[i], phrase=AN_ID), Parts()
     if all(type(reader) is Column for reader, _ in learnt):
         learnt = _last_resort(frame, forms, targets, [reader for reader, _ in learnt])
     readers = [replace(reader, missing=missing) if missing else reader for reader, _ in learnt]
     return Schema(readers, named), [parts for _, parts in learnt]
+
+
+def _copied_ids(
+    frame: pd.DataFrame, forms: dict[str, Form | None], targets: Array, read: list[Parts]
+) -> list[int]:
+    """The columns that are ids once copies of rows, as from oversampling, are set aside."""
+    used = {i: parts.values for i, parts in enumerate(read) if len(parts.values)}
+    rows = pd.util.hash_pandas_object(pd.DataFrame({**used, -1: targets[:, 0]}, copy=False), index=False)
+    once = ~rows.duplicated().to_numpy()
+    if not MOST_LEVELS < once.sum() < (1 - ID_FLAWS) * len(once):
+        return []
+    distinct = {i: frame.columns[i] for i in used if len(pd.unique(used[i])) > 0.95 * once.sum()}
+    ids = [
+        i
+        for i, name in distinct.items()
+        if _learn(name, frame[name][once], forms[name], targets[once], MOST_LEVELS)[0].phrase == AN_ID
+    ]
+    return ids if len(used) - len(ids) > 1 else []  # else they may be levels that decide the target
 
 
 def _last_resort(

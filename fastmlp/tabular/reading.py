@@ -296,10 +296,17 @@ def _read_text(
     empty = frame.isna()
     if (extra := ~empty.iloc[:, len(names) :].all(axis=1)).any():
         raise ValueError(f"data row {extra.idxmax() + 1} {_too_many(layout)}")
+    last = len(names) - 1
+    suspect = layout.separator == " " and empty[last].any() and b'""' not in data
+    if suspect and (short := _parse(data, start, layout, set(), point)[last].isna()).any():
+        raise ValueError(
+            f"data row {short.idxmax() + 1} has fewer cells than the {len(names)} columns, and spaces do not "
+            "show which it lacks: write NA for a gap, and put quotation marks around a name with spaces"
+        )
     unused = {
         i for i, name in enumerate(layout.names) if not name and names[i] not in known and empty[i].all()
     }
-    keep = [i for i in range(len(names)) if i not in unused or (not header and i < len(names) - 1)]
+    keep = [i for i in range(len(names)) if i not in unused or (not header and i < last)]
     frame = footers.without_totals(frame[keep].set_axis(names[keep], axis=1), data)
     return Sheet(frame, point or (None if layout.separator in ", " else ""))
 

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 
 # These mean "missing" among numbers and dates. Among text, "None" and "NA" are values like any other.
 MISSING_WORDS = frozenset(
@@ -34,8 +35,11 @@ _AMOUNT = re.compile(
     r"(?P<bound>[<>≤≥]=?)? ?(?P<open>[-+(])? ?"
     r"(?P<prefix>[^\d.,+(<>-]{1,12}?(?:(?<=[a-z])\.)?)?? ?(?P<sign>[-+(])?"
     r"(?P<digits>(?:[0-9]+(?:[.,' ][0-9]+)*\.?|[.,][0-9]+)(?:e[-+]?[0-9]+)?)(?P<more>\+)?"
-    r"(?P<shut>[-)])? ?(?P<suffix>[^\d.,:/+()-][^\d()]{0,14}?[23]?)??(?P<close>[-)])?"
+    r"(?P<shut>[-)])? ?(?P<suffix>/?[^\d.,:/+()-][^\d()]{0,14}?(?:[23]|/100 ?[a-z]+)?"
+    r"|(?:/ ?|out of )(?:5|10|100))??(?P<close>[-)])?"
 )
+_NO_CENTS = re.compile(r"(?<=\d)[.,]--?(?![\d.,])")  # CHF 5.- is not negative
+DURATION = re.compile(r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(?:\.\d+)?|P\d+DT\d+H\d+M[\d.]+S")  # as pandas writes
 _DIGITS = {
     mark: re.compile(
         rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}' ][0-9]{{2,3}})*[{group}' ][0-9]{{3}})"
@@ -46,26 +50,29 @@ _DIGITS = {
 _BARE = {mark: str.maketrans(mark, ".", f"{group}' ") for mark, group in (".,", ",.")}
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
 _ZONE = r" ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
 _DATES = [
     re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{day}(?:(?:t|,? ){_CLOCK}{_ZONE})?")
     for day in (
         r"(?P<one>\d\d?)[-/](?P<two>\d\d?)[-/](?P<year>\d\d(?:\d\d)?)",
-        r"(?P<one>\d\d?)(?P<dot>\.)(?P<two>\d\d?)\.(?P<year>\d{4}|(?<=\d\d\.\d\d\.)\d\d)",
-        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-        rf"(?P<day>\d\d?)[- ]?{_MONTH},?[- ]?(?P<year>\d\d(?:\d\d)?)",
-        rf"{_MONTH}(?: (?P<day>\d\d?))?,?[- ](?P<year>\d{{4}})",
+        r"(?P<one>\d\d?)(?P<dot>\.) ?(?P<two>\d\d?)\. ?(?P<year>\d{4}|(?<=\d\d\.\d\d\.)\d\d)",
+        r"(?P<year>\d{4})[-/._](?P<month>\d\d?)[-/._](?P<day>\d\d?)",
+        r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월](?: ?(?P<day>\d\d?)[日일])?",
+        rf"{_DAY}[- ]?{_MONTH},?[- ]?(?P<year>\d\d(?:\d\d)?)",
+        rf"{_MONTH}(?: {_DAY})?,?[- ]?(?P<year>\d{{4}})",
         rf"{_MONTH}-(?P<year>\d\d)",  # as spreadsheets show a month
         rf"(?P<year>\d{{4}})[- ]{_MONTH}(?:[- ](?P<day>\d\d?))?",
-        r"(?P<year>1[6-9]\d\d|2[01]\d\d)[-/m]?(?P<month>\d\d)",
+        r"(?P<year>1[6-9]\d\d|2[01]\d\d)[-/m_]?(?P<month>\d\d)",
         r"(?P<year>\d{4})[- ]?q(?P<quarter>[1-4])",
-        r"(?P<month>\d\d?)[-/](?P<year>19\d\d|20\d\d)",
+        r"q(?P<quarter>[1-4])[- /](?P<year>\d{4})",
+        r"(?P<month>\d\d?)(?:[-/]|(?<=\d\d)\.)(?P<year>19\d\d|20\d\d)",
     )
 ] + [
     re.compile(
         r"(?P<year>19\d\d|20\d\d)(?P<month>\d\d)(?P<day>\d\d)"
-        rf"(?:[t _]?(?P<hour>\d\d)(?P<minute>[0-5]\d)(?P<second>[0-5]\d)?{_ZONE})?"
+        rf"(?:[-t _]?(?P<hour>\d\d)(?P<minute>[0-5]\d)(?P<second>[0-5]\d)?{_ZONE})?"
     )
 ]
 # For each convention, in cells that stand one to a line: what proves each choice, and what reads both ways.
@@ -196,7 +203,7 @@ class Amount(NamedTuple):
 
 def amount(text: str) -> Amount | None:
     """`text`, which is `plain`, in its pieces, if it is a number with at most one prefix or suffix."""
-    found = _AMOUNT.fullmatch(text) if len(text) <= LONGEST else None
+    found = _AMOUNT.fullmatch(text := _NO_CENTS.sub("", text)) if len(text) <= LONGEST else None
     if not found or not any(digits.fullmatch(found["digits"]) for digits in _DIGITS.values()):
         return None
     bound, opening, prefix, sign, digits, more, shut, suffix, close = found.groups("")
@@ -231,6 +238,8 @@ class Numbers:
         if isinstance(cell, str):
             if len(cell) <= LONGEST and (usual := self._usual.fullmatch(cell)):
                 return float((usual[1] or usual[2]).translate(_BARE[self.decimal or "."]))
+            if DURATION.fullmatch(cell):
+                return float(pd.Timedelta(cell).total_seconds())
         elif isinstance(cell, _DURATIONS):
             return float(cell / np.timedelta64(1, "s"))
         elif isinstance(cell, _REALS):

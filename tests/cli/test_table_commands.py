@@ -206,6 +206,14 @@ def test_sorted_dates_are_scored_on_the_latest_rows_and_then_learnt(run, write, 
     assert fastmlp.load(tmp_path / "m").predict(frame[:20]).mean() > 4
 
 
+def test_a_few_sorted_dates_with_gaps_and_a_target_with_a_unit(run, write, tmp_path):
+    months = np.repeat([f"2024-0{month}" for month in range(1, 6)], 20)
+    months[[0, 50]] = "", "n/a"
+    text = pd.DataFrame({"month": months, "load": [f"{i / 4} kg" for i in range(100)]}).to_csv(index=False)
+    assert "latest 20 rows" in run("train", write(text), "--target", "load", "--out", tmp_path / "m").out
+    run("evaluate", tmp_path / "m", write(text.replace("kg", "lb")), fails="another unit")
+
+
 def test_groups_ignored_columns_and_words_for_a_gap(run, write, tmp_path):
     patient = np.arange(200) // 10
     frame = pd.DataFrame(

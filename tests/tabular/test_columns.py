@@ -97,6 +97,8 @@ SAME = {
     "lists": lambda X: X.to_numpy().tolist(),
     "dict": lambda X: X.to_dict("list"),
     "dicts": lambda X: X.to_dict("records"),
+    "named tuples": lambda X: list(X.iloc[:, ::-1].itertuples()),
+    "series": lambda X: [row for _, row in X.iloc[:, ::-1].iterrows()],
     "structured": lambda X: X.to_records(index=False),
     "polars": pl.from_pandas,
     "lazy polars": lambda X: pl.from_pandas(X).lazy(),
@@ -298,6 +300,9 @@ READ_AS = {
     "postcodes": ([f"{v // 10 * 999:05.0f}" for v in SIZES], "category"),
     "shops": ([f"shop {v // 5:.0f}" for v in SIZES], "category"),
     "counter": (np.arange(200) + 501, "ignored"),
+    "counter with a gap and a repeat": ([None, 2, *range(2, 200)], "ignored"),
+    "quarters first": (pd.period_range("1970", periods=200, freq="Q").strftime("Q%q %Y"), "date"),
+    "dotted months": (pd.date_range("2001", periods=200, freq="MS").strftime("%m.%Y"), "date"),
     "shuffled counter": (RANKS[:200] + 1, "ignored"),
     "keys": (_rng.integers(10**7, 10**8, 200), "ignored"),
     "prefixed keys": ([f"C{n}" for n in _rng.permutation(90_000)[:200]], "ignored"),
@@ -308,6 +313,27 @@ READ_AS = {
 def test_columns_are_judged_by_their_values(case):
     cells, phrase = READ_AS[case]
     assert learn(cells, SIZES)[0].phrase.startswith(phrase)
+
+
+def test_odd_cells_may_grow_with_the_table():
+    assert learn([f"{i / 7:.2f}" if i % 25 else f"see note {i}" for i in range(1000)])[0].phrase.startswith(
+        "mostly"
+    )
+
+
+def test_ids_are_found_in_oversampled_rows():
+    once = pd.DataFrame({"No": range(200), "key": [f"u{n}" for n in RANKS], "a": SIZES, "b": RANKS % 3})
+    frame = pd.concat([once, once[100:], once[100:]])
+    schema, _ = learning.learn(frame, True, frame[["No"]].to_numpy(float) // 100)
+    assert [column.name for column in schema.used] == ["a", "b"]
+
+
+def test_several_targets_are_scored_by_label():
+    X, y = {"a": SIZES}, {"near": SIZES, "far": -50 * SIZES}
+    model = TabularRegressor().fit(X, y)
+    assert model.score(X, pd.DataFrame(y)[["far", "near"]]) == model.score(X, np.c_[SIZES, -50 * SIZES]) > 0.9
+    with pytest.raises(ValueError, match="y lacks the columns 'far'"):
+        model.score(X, {"near": SIZES, "other": SIZES})
 
 
 def test_no_usable_column_is_an_error():

@@ -35,6 +35,7 @@ SAVED = {
     "empty margin": "".join(f",{line},\n" for line in CLEAN.splitlines()),
     "money": CLEAN.replace("1200", '"1,200"').replace("1.5", "$1.50").replace("-2.25", "($2.25)"),
     "spaces between": CLEAN.replace(",,", ",NA,").replace(",", "   ").replace("\n", " \n "),
+    "numpy's header": "# " + CLEAN.replace(",,", ",NA,").replace(",", " "),
     "json lines": pd.DataFrame(EXPECTED).to_json(orient="records", lines=True, date_format="iso"),
     "gzip": gzip.compress(CLEAN.encode()),
 }
@@ -58,6 +59,7 @@ def test_files_as_people_save_them(read, case):
 FOOTERS = {
     "total": "Total,1242,-0.75,\n",
     "total and average": "\nTOTAL (3 towns),1242,,\nAverage,414,-0.38,\n",
+    "all": "All,1242,-0.75,\n",
     "bare sums": ",1242,-0.75,\n",
     "source": "Source: town halls, 2024\n",
     "padded note": "* provisional,,,\n",
@@ -138,6 +140,11 @@ def test_aligned_columns_beside_names(read, row):
     assert read(f"{row}\n" * 5, header=False).shape == (5, 3)
 
 
+@pytest.mark.parametrize("title", ["", "Sales,,\n"])
+def test_dates_may_name_columns_of_numbers(read, title):
+    assert list(read(title + "shop,Q1 2024,2024-06\na,1,2\nb,3,4\nc,5,6\n")) == ["shop", "Q1 2024", "2024-06"]
+
+
 def test_long_whole_numbers_are_exact(read):
     assert read("a,b\n12345678901234567,1\n")["a"].tolist() == [12345678901234567]
 
@@ -185,6 +192,9 @@ REFUSED = {
     "units among dashes": ("a,b,c\n-,kg,-\n" + "x,1,y\n" * 5, "units"),
     "broken record": ('{"a": 1}\n{"a": \n', "line 2 is not one JSON object"),
     "json array": ('[\n{"a": 1}\n]', "line 1 is not one JSON object, as in JSON Lines"),
+    "a gap among spaces": ("a  b  c\n" + "1  2  3\n" * 9 + "4     6\n", "data row 10 has fewer cells"),
+    "a name with a space": ("n  unit price\n" + "1  2.5\n" * 9, "quotation marks around a name"),
+    "words under a nameless column": ("a,b,\nx,tbd,tbd\n" + "y,1,2\n" * 5, "x,tbd,tbd"),
     "long row": (CLEAN + "Rome, Italy,1,2,2024-01-01\n", "data row 4 has more cells"),
     "late long row": (COUNTED + "1;2;3;4;5\n", "line 302 has more cells"),
     "open quote": (CLEAN + '"Rome,1,2,2024-01-01\n', "quotation mark"),
