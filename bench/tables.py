@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument("--without", choices=["neighbours", "pairs", *RECIPES], help="an ablation")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--seed", type=int, default=0, help="of the models; the split is always the same")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     index = args.folder / "tables.json"
     arena = json.loads(index.read_text()) if index.exists() else None
     if unknown := set(args.names) - set(arena or SOURCES):

@@ -96,6 +96,7 @@ _BEST = (
     replace(BRIEF, units=(256,), dropout=0.1, ramps=1, means_alone=False),
     replace(BRIEF, lr=3e-3, decay=3, most_rows=400_000),
     replace(WAVY, units=(256, 128), dropout=0.3, ramps=0, frequency=0.3, most_rows=400_000),
+    replace(SMOOTH, least_steps=1_500, decay=0.3),
     replace(SMOOTH, units=(128,) * 3, least_steps=3_000, decay=0.05),
     replace(DEEP, units=(192,) * 3, epochs=60, most_rows=1_500_000),
     replace(WIDE, units=(384, 256, 128), epochs=80, least_steps=1_000, most_rows=3_000_000, rows=_ANY),
