@@ -22,6 +22,7 @@ from .values import CellError, Dates, Form, Labels, Numbers
 Result = TypeVar("Result")
 MOST_STRAYS = 20  # distinct cells, and at most a tenth, that may be neither numbers nor dates among them
 UNLIKELY = 1e-4  # a batch that training makes less likely than this has changed
+FAR_SHARE = 0.1  # and so has one with more of its values beyond the `span`
 FILE_ROW = "data row"  # the name of an index that holds positions in a file
 TEXT_LENGTH = 2_000  # characters from which words are read
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"  # Thai to Korean
@@ -180,7 +181,9 @@ class Column:
         if not present:
             return "has only gaps" if self.gaps ** len(found) < UNLIKELY else None
         if hasattr(self, "form"):
-            return "lies far outside its range in training" if 2 * within < present else None
+            return (
+                "lies far outside its range in training" if present - within > FAR_SHARE * present else None
+            )
         return (
             "has no value that was seen in training"
             if not within and self.novelty**present < UNLIKELY

@@ -162,6 +162,11 @@ def test_a_column_that_has_changed_gets_one_warning(model, rows, change, message
     assert len(caught) == 1
 
 
+def test_a_minority_far_outside_gets_a_warning(model):
+    with pytest.warns(UserWarning, match="'weight' lies far outside"):
+        model.predict(TYPED[:5].assign(weight=[10, 20, 30, 40, 500]))
+
+
 def test_an_ordinary_gap_or_new_level_gets_no_warning(model):
     with warnings.catch_warnings(action="error"):
         model.predict(TYPED[:1].assign(zip=5, weight=None))
