@@ -426,7 +426,7 @@ _LIVING: "weakref.WeakSet[Learner]" = weakref.WeakSet()
 def _renew_locks() -> None:
     """A forked child has none of the parent's other threads, so nobody would release their locks."""
     for learner in _LIVING:
-        learner.lock = threading.RLock()
+        learner.lock, learner._asking = threading.RLock(), False
 
 
 if hasattr(os, "register_at_fork"):

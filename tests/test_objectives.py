@@ -2,6 +2,8 @@
 
 import copy
 import math
+import multiprocessing
+import os
 import pickle
 
 import numba
@@ -409,3 +411,24 @@ def test_a_first_training_that_fails_learns_no_scaling(cls):
         with pytest.raises(ValueError, match=r"diverged in epoch 1|NaN"):
             call()
         assert_same(model.state_dict(), before)
+
+
+def test_an_optimizer_assigned_before_each_step_takes_effect():
+    rows = sparse.random_array((5, 3000), density=0.004, format="csr", rng=0)
+    models = twins(3000, PLAIN)
+    plain = SGD(0.1), SGD(0.2), SGD(0.2, weight_decay=0.5), SGD(0.1, 0.9), SGD(0.1, 0.5, nesterov=True)
+    for optimizer in *plain, Adam(0.01), Adam(0.03), Adam(clip_norm=0.1), Adam(clip_norm=0.01), Adam():
+        for model in models:
+            model.optimizer = optimizer
+            model.partial_fit(rows, LABELS[:5])
+    assert_close(*map(everything, models), 1e-9)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_while_a_gradient_is_awaited_can_train():
+    model = MLP(6, PLAIN, "squared_error", dtype="float64")
+    child = multiprocessing.get_context("fork").Process(target=model.fit, args=(X, Y, 1), daemon=True)
+    model.step(X, lambda z: child.start() or z)
+    child.join(120)
+    assert child.exitcode == 0

@@ -124,11 +124,19 @@ class Engine(Backend):
 
     def redefine(self, spec: Spec) -> None:
         self.settle()
-        self._stepper = None
-        self._parameters.spec = spec
-        if spec.loss != self.spec.loss:  # whose settings the plans hold
+        loss, kind = self.spec.loss, self._kind_of_step()
+        self.spec = self._parameters.spec = spec
+        if spec.loss != loss:  # whose settings the plans hold
             self._use(self._parameters)
-        self.spec = spec
+        elif self._stepper is None or kind != self._kind_of_step():
+            self._stepper = None
+        else:  # a caller may set the rate before every step
+            self._set_optimizer(self._stepper.plan.job)
+
+    def _kind_of_step(self) -> object:
+        """What a stepper's buffers and checks take from the settings."""
+        spec = self.spec
+        return spec.precision, spec.optimizer.moments, spec.optimizer.clip_norm is None, self._moves_all()
 
     def row_loss(self, function: RowLoss) -> RowLoss:
         return compiled_loss(function).call
@@ -239,10 +247,13 @@ class Engine(Backend):
         norm = layout.BATCH if steps.batch_size > 1 else layout.RUNNING
         plan = self._plan(layout.TRAIN, norm, data, steps, **kind)
         job = plan.job
-        job.optimizer = describe_optimizer(self, self._parameters.stride)
-        job.clip.norm, job.momentum = self.spec.optimizer.clip_norm or 0, BN_MOMENTUM
-        job.seed, job.steps.before = self.spec.seed % 2**32, self.steps_taken
+        self._set_optimizer(job)
+        job.momentum, job.seed, job.steps.before = BN_MOMENTUM, self.spec.seed % 2**32, self.steps_taken
         return plan
+
+    def _set_optimizer(self, job: layout.Job) -> None:
+        job.optimizer = describe_optimizer(self, self._parameters.stride)
+        job.clip.norm = self.spec.optimizer.clip_norm or 0
 
     def _new_stepper(self, data: Data, form: object, asks: bool) -> Stepper:
         self._stepper = None  # free its memory first
@@ -256,7 +267,7 @@ class Engine(Backend):
         narrow = spec.precision != "full" and narrow_layers(spec, data, X.shape[0])
         function = self.loss_function and compiled_loss(self.loss_function)
         form: Any = X.shape, X.dtype, type(X), y is None or y.shape, data.weights is None, narrow, function
-        form = form, spec, self.threads
+        form = form, self.threads
         if stepper is None or stepper.form != form or not stepper.load(X, y):
             self.settle()
             stepper = self._stepper = self._new_stepper(data, form, gradient is not None)

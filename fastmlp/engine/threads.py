@@ -88,8 +88,8 @@ class Governor:
             self.wait[count] -= seconds
         # A short turn is not charged for waking its helpers, as a long one barely is.
         waking = SHORT / 10 if threads > 1 and seconds > SHORT / 2 else 0
-        self.cost[threads] = (seconds - waking) / rows
         self.lowest[threads] = min(self.lowest.get(threads, math.inf), seconds / rows)
+        self.cost[threads] = (seconds - waking) / rows  # second, since Ctrl-C may come between the two
         lost = seconds - rows * min(self.cost.values())
         self.wait[threads] = max(5 * SHORT, min(lost / TRIAL_SHARE, 2.0))
 
