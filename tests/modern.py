@@ -40,7 +40,7 @@ def modern_network(cls, dtype, rows=40, **settings):
     return model, X, y
 
 
-def _random_embeddings(rng, X):
+def random_embeddings(rng, X):
     """Some of the columns get one, and those with a table get codes."""
     embeddings = []
     for column in rng.permutation(X.shape[1])[: pick(rng, (0, 0, 1, 4, 99))].tolist():
@@ -78,7 +78,7 @@ def random_run(seed, cls, dtype, *, smooth=False, threads=1, place=lambda array:
     batch_size, kind = pick(rng, support.BATCHES), pick(rng, ("dense", "dense", "background", "csr"))
     rows = max(batch_size * int(rng.integers(1, 4)) + pick(rng, (0, 0, 1, 9)), 9)
     X, _ = support.features(rng, rows, pick(rng, (1, 3, 16, 17, 33) if kind == "dense" else (70, 260)), kind)
-    embeddings = _random_embeddings(rng, X) if kind == "dense" else []
+    embeddings = random_embeddings(rng, X) if kind == "dense" else []
     features = X.shape[1] + sum(one.units - isinstance(one, Categorical) for one in embeddings)
     layers = _random_layers(rng, features, smooth, batch_norm=batch_size > 15 and features > 3)
     loss, optimizer = pick(rng, support.SMOOTH_LOSSES[:-1]), pick(rng, support.OPTIMIZERS[2:])

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from fastmlp import MLP, Dense, reference
 from fastmlp.model import learner_of
-from tests import support
+from tests import sequences, support
+from tests.sequences import losses
 from tests.support import assert_close, assert_same, everything, pick
 
 FORMS = (
@@ -59,10 +60,6 @@ def random_call(rng, model, folder):
     def reload(model):
         model.save(folder / "model")
         return type(model).load(folder / "model")
-
-    def losses(figures):
-        """Not the accuracy: rows of zeros give tied logits, between which rounding decides."""
-        return {name: value for name, value in figures.items() if "loss" in name}
 
     return pick(
         rng,
@@ -124,3 +121,10 @@ def test_each_call_equals_the_reference_or_raises(seed, tmp_path):
         # Start each call from one state, so that rounding cannot build up.
         learner_of(models[1]).adopt(*learner_of(models[0]).pack())
     assert answered > 10
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_features_work_together(seed, tmp_path, monkeypatch):
+    sequences.hasten(monkeypatch.setattr)
+    dtype, threads = "float64" if seed < 6 else "float32", 16 if seed == 1 else 2 + seed % 2
+    assert sequences.check_sequence(seed, dtype, threads, tmp_path) > 9

@@ -4,6 +4,8 @@ import ctypes
 import itertools
 import mmap
 import sys
+import weakref
+from pathlib import Path
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +14,7 @@ from fastmlp import MLP, SGD, Dense, Distortion, reference
 from fastmlp.data import checks
 from fastmlp.engine import buffers
 from fastmlp.model import learner_of
-from tests import modern, support
+from tests import modern, sequences, support
 
 LIBC = ctypes.CDLL(None)
 
@@ -22,6 +24,9 @@ class GuardedNumPy:
 
     at_end = True  # whether an array ends at a forbidden page, or starts after one
     allocations = 0
+
+    def __init__(self):
+        self.made = weakref.WeakValueDictionary()
 
     def __getattr__(self, name):
         return getattr(np, name)
@@ -34,9 +39,13 @@ class GuardedNumPy:
         for start in 0, page + room:
             assert LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(page), 0) == 0
         start = page + (room - size) * self.at_end
+        self.made[memory.ctypes.data + start, size] = memory
         return memory[start : start + size].view(dtype).reshape(shape)
 
     def ascontiguousarray(self, array, dtype=None):
+        as_asked = array.flags.c_contiguous and array.dtype == (dtype or array.dtype)
+        if as_asked and (array.ctypes.data, array.nbytes) in self.made:
+            return array  # as NumPy would: the engine may write to it later
         copy = self.empty(array.shape, dtype or array.dtype)
         copy[...] = array
         return copy
@@ -127,6 +136,14 @@ def main(dtype, runs):
     for seed, guard.at_end in zip(range(runs), itertools.cycle((True, True, False))):
         modern.check_random_run(seed, dtype, threads=3 if seed % 7 == 0 else 1, place=guard.place)
     assert guard.allocations > 50 * runs
+
+
+def check_sequences(folder, seeds):
+    guard = install()
+    sequences.hasten(setattr)
+    for seed, guard.at_end in zip(seeds, itertools.cycle((True, True, False, True, True))):
+        sequences.check_sequence(seed, "float32", 2 + seed % 2, Path(folder), guard.place)
+    assert guard.allocations > 500 * len(seeds)
 
 
 def overrun():

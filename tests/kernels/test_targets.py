@@ -26,6 +26,10 @@ def test_this_cpu_equals_the_reference_and_stays_in_bounds(dtype):
     assert python(CHECK, dtype, 160).split()[0] == target.NAME
 
 
+def test_the_features_stay_in_bounds_together(tmp_path):
+    python(f"from tests.kernels import guarded; guarded.check_sequences({str(tmp_path)!r}, range(18, 24))")
+
+
 def test_a_generic_cpu():
     assert python(CHECK, "float64", 48, **GENERIC_CPU) == f"{GENERIC_TILES} generic"
 
