@@ -213,12 +213,16 @@ class Measure(Column):
     form: Form
     # Cells such as "pending" are gaps with a flag each. "<" and ">" flag limits, such as <3 or 30+.
     strays: Sequence[str] = ()
+    seasons: bool = True  # within one year the day of the year is just the date, until it wraps around
 
     def __post_init__(self) -> None:
         self.width, self._strays = min(len(self.strays), MOST_STRAYS), Labels(self.strays)
 
     def _measures(self, value: Any) -> list[Any]:
-        return calendar(value) if isinstance(self.form, Dates) else [value]
+        if not isinstance(self.form, Dates):
+            return [value]
+        days, of_year, *others = calendar(value)
+        return [days, of_year if self.seasons else days, *others]
 
     def _cell(self, cell: Any) -> Reading:
         try:

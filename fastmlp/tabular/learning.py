@@ -23,7 +23,8 @@ LEAST_CODES = 18  # with fewer values, a number has a bin for nearly each anyway
 LEAST_IDS = 20
 ID_FLAWS = 0.02  # the share of a counter's rows that may be gaps or repeats
 BY_CHANCE = 0.01  # a difference in the target that is likelier than this tells nothing
-FAR = 0.4  # of its range in training, beyond which a number is unlike those of training
+FAR, FAR_DATES = 0.15, 0.4  # of its range in training, beyond which a value is unlike those of training
+YEAR = 366 * 864e8  # microseconds
 AN_ID = "ignored: looks like an id"
 
 
@@ -164,7 +165,10 @@ def _measure(name: str, column: pd.Series, form: Form, targets: Array, room: int
         parts = reader.read(column)
     if len(known := parts.values[np.isfinite(parts.values)].clip(-1e300, 1e300)):
         low, high = float(known.min()), float(known.max())
-        margin = FAR * (high - low)
+        margin = (FAR_DATES if isinstance(form, Dates) else FAR) * (high - low)
+        if isinstance(form, Dates) and high - low < YEAR:
+            reader.seasons = False
+            parts = reader.read(column)
         reader.span = max(low - margin, low / 10) if low > 0 else low - margin, high + margin
     if isinstance(form, Numbers) and not reader.strays:
         if _is_id(parts.values, targets):

@@ -339,3 +339,9 @@ def test_several_targets_are_scored_by_label():
 def test_no_usable_column_is_an_error():
     with pytest.raises(ValueError, match=r"no column to learn from.*'ticket' \(ignored: looks like an id"):
         TabularRegressor().fit({"ticket": [f"T{i}" for i in range(50)], "same": [1] * 50}, np.arange(50.0))
+
+
+def test_a_trend_within_one_year_does_not_collapse_at_new_year():
+    days = pd.date_range("2024-02-01", "2024-12-31")
+    model = TabularRegressor().fit({"day": days}, np.arange(len(days), dtype=float))
+    assert model.predict({"day": pd.to_datetime(["2025-01-02"])})[0] == pytest.approx(len(days), rel=0.1)
