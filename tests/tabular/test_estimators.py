@@ -75,7 +75,7 @@ def test_telco_as_it_comes(shared_data):
     assert model.score(X_test, y_test) > 0.79
 
 
-def test_a_category_of_noise_does_not_leak_the_target():
+def test_a_category_of_noise_does_not_leak_the_target(full_effort):
     rng = np.random.default_rng(0)
     X, y = pd.DataFrame({"code": pd.Categorical(rng.integers(300, size=1200))}), rng.integers(2, size=1200)
     model = TabularClassifier().fit(X[:800], y[:800])
