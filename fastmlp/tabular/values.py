@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
 
 # These mean "missing" among numbers and dates. Among text, "None" and "NA" are values like any other.
 MISSING_WORDS = frozenset(
@@ -239,7 +238,9 @@ class Numbers:
             if len(cell) <= LONGEST and (usual := self._usual.fullmatch(cell)):
                 return float((usual[1] or usual[2]).translate(_BARE[self.decimal or "."]))
             if DURATION.fullmatch(cell):
-                return float(pd.Timedelta(cell).total_seconds())
+                from pandas import Timedelta  # commands on images import this module, and not pandas
+
+                return float(Timedelta(cell).total_seconds())
         elif isinstance(cell, _DURATIONS):
             return float(cell / np.timedelta64(1, "s"))
         elif isinstance(cell, _REALS):
