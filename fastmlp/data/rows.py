@@ -1,5 +1,6 @@
 """Checked data, and the ways to walk through it."""
 
+import mmap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -33,6 +34,13 @@ def is_by_column(X: Rows) -> bool:
     """Whether floats lie column after column, as in a data frame."""
     floats = not is_csr(X) and X.dtype in (np.float32, np.float64) and X.flags.aligned
     return bool(floats and X.strides[0] == X.itemsize and not is_direct(X))
+
+
+def is_mapped(X: Rows) -> bool:
+    """Whether the rows lie in a file, which may be larger than memory."""
+    while isinstance(X, np.ndarray):
+        X = X.base
+    return isinstance(X, mmap.mmap)
 
 
 def as_dense(X: Rows, dtype: str) -> Array:
@@ -146,7 +154,7 @@ def direct_pieces(
         yield data, steps
         return
     # Scattered rows of a column-major matrix cost as much to read as all of them, so its pieces are few.
-    scattered = is_by_column(data.X) and data.subset is not None
+    scattered = is_by_column(data.X) and data.subset is not None and not is_mapped(data.X)
     values = min(data.X.size // 5, 32 * PIECE_VALUES) if scattered else 0
     for rows, part in steps.pieces(len(data), data.X.shape[1], values):
         yield data.piece(rows, gather(data.X, data.index(rows))), part

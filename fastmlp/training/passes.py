@@ -1,14 +1,12 @@
 """One pass over the data: the same for every backend."""
 
-import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ..backend import Backend, Totals
-from ..data.rows import Data, Rows, Steps, compact, direct_pieces, is_by_column
+from ..data.rows import Data, Rows, Steps, compact, direct_pieces, is_by_column, is_mapped
 from ..spec import options
 from ..spec.distortion import Distortion
 from ..spec.memory import has_room
@@ -69,15 +67,9 @@ def batch_scales(data: Data, steps: Steps) -> np.ndarray | None:
 
 def readied(backend: Backend, X: Rows, epochs: int) -> Rows:
     """X in a form that saves converting it in every epoch, where that is worth a copy."""
-    if is_by_column(X) and epochs >= COPY_EPOCHS and not _is_mapped(X) and has_room(4 * X.nbytes):
+    if is_by_column(X) and epochs >= COPY_EPOCHS and not is_mapped(X) and has_room(4 * X.nbytes):
         return backend.gather(X, slice(None))
     return compact(X) if epochs > 1 else X
-
-
-def _is_mapped(X: Any) -> bool:
-    while isinstance(X, np.ndarray):
-        X = X.base
-    return isinstance(X, mmap.mmap)
 
 
 def run_pass(

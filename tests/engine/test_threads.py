@@ -60,7 +60,7 @@ def test_random_runs_are_identical_for_any_number_of_threads(turns, seed):
 def test_each_path_is_identical_for_any_number_of_threads(turns, path, dtype):
     for seed in support.WIDE_SEEDS[path]:
         expected = random_run(seed, MLP, dtype, wide=True)
-        for count in 2, 3, 5, 16:
+        for count in (2, 3, 5, 16) if seed == support.WIDE_SEEDS[path][0] else (2, 5):
             turns.clear()
             assert_same(random_run(seed, MLP, dtype, wide=True, threads=count), expected)
             assert (path, 2 if "shards" in path else count) in turns

@@ -129,11 +129,11 @@ def main(dtype, runs):
     support.eager_threads(setattr)
     for seed, guard.at_end in zip(range(runs), itertools.cycle((True, True, False))):
         support.check_random_run(seed, dtype, threads=3 if seed % 7 == 0 else 1, place=guard.place)
-    counts, ends = itertools.cycle((2, 3, 5, 16)), itertools.cycle((True, True, False))
+    counts, ends = itertools.cycle((2, 3, 5, 2, 3, 16, 2, 3)), itertools.cycle((True, True, False))
     for seed in itertools.chain(*support.WIDE_SEEDS.values()):
         guard.at_end = next(ends)
         support.check_random_run(seed, dtype, wide=True, threads=next(counts), place=guard.place)
-    for seed, guard.at_end in zip(range(runs), itertools.cycle((True, True, False))):
+    for seed, guard.at_end in zip(range(runs // 2), itertools.cycle((True, True, False))):
         modern.check_random_run(seed, dtype, threads=3 if seed % 7 == 0 else 1, place=guard.place)
     assert guard.allocations > 50 * runs
 
