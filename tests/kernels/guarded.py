@@ -14,7 +14,7 @@ from fastmlp import MLP, SGD, Dense, Distortion, reference
 from fastmlp.data import checks
 from fastmlp.engine import buffers
 from fastmlp.model import learner_of
-from tests import modern, sequences, support
+from tests import modern, support
 
 LIBC = ctypes.CDLL(None)
 
@@ -139,6 +139,8 @@ def main(dtype, runs):
 
 
 def check_sequences(folder, seeds):
+    from tests import sequences  # needs pytest, which the emulated Python has not got
+
     guard = install()
     sequences.hasten(setattr)
     for seed, guard.at_end in zip(seeds, itertools.cycle((True, True, False, True, True))):
