@@ -30,6 +30,8 @@ EPOCH, MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _DURATIONS, _REALS = (timedelta, np.timedelta64), (float, int, np.floating, np.integer, np.bool_, Decimal)
 _TRUTH = {"true": 1.0, "false": 0.0}
 _SYNONYMS = {"y": "yes", "n": "no", "true": "1", "false": "0"}
+# The M of a unit in which both milli and mega are usual, after a number.
+_MEGA = re.compile(r"(?:(?<=\d)|(?<=\d ))M(?=(?i:wh?|j|ohms?|\u03a9)\b)")
 _AMOUNT = re.compile(
     r"(?P<bound>[<>≤≥]=?)? ?(?P<open>[-+(])? ?"
     r"(?P<prefix>[^\d.,+(<>-]{1,12}?(?:(?<=[a-z])\.)?)?? ?(?P<sign>[-+(])?"
@@ -140,11 +142,12 @@ def spell(cell: Any) -> str:
 
 
 def plain(cell: Any) -> str:
-    """The cell in lower case, with single spaces, and with full-width digits and the like made plain."""
+    """The cell in lower case, but for the M of 5 MW, with single spaces and plain digits and signs."""
     text = spell(cell)
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
-    return " ".join(text.casefold().split())
+    text = " ".join(text.split())
+    return "M".join(map(str.casefold, _MEGA.split(text))) if "M" in text else text.casefold()
 
 
 def label_key(label: Any) -> str:
@@ -227,6 +230,8 @@ class Numbers:
     def _usual(self) -> re.Pattern[str]:
         """The spelling of most cells, which is read five times as fast as by `amount`."""
         unit = re.escape(self.unit if self.unit and self.unit != "%" else "")
+        if _MEGA.match(f"1{unit.upper()}", 1):
+            unit = f"(?-i:{unit[0]}){unit[1:]}"
         whole = r"[0-9]+(?:\.[0-9]+)?" if self.decimal is None else "[0-9]+"
         digits = f"(?=[0-9]){_DIGITS[self.decimal].pattern if self.decimal else whole}(?<=[0-9])"
         return re.compile(f"(-?{digits})(?: ?{unit})?|{unit} ?({digits})", re.IGNORECASE)

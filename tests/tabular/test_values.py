@@ -71,6 +71,16 @@ def test_text_is_not_taken_for_values(cells):
     assert form_of(cells) is None
 
 
+@pytest.mark.parametrize("unit", ["W", "Wh", "J", "\u2126"])
+@pytest.mark.parametrize(("ours", "other"), ["mM", "Mm"])
+def test_milli_is_not_mega(unit, ours, other):
+    form = form_of([f"1.5 {ours}{unit}", f"2{ours}{unit}"])
+    assert form.parse(f"7 {ours}{unit.upper()}") == 7
+    with pytest.raises(CellError, match="another unit"):
+        form.parse(f"7 {other}{unit}")
+    assert Labels([ours + unit]).find(other + unit) == 0  # a word, with no number, matches in any case
+
+
 @pytest.mark.parametrize(
     "cell",
     [
