@@ -215,8 +215,7 @@ class Learner:
                 "this model's loss is a function, which is not saved: set `model.loss = function`"
             )
         if function is not self._tried and data.y is not None:
-            rows = np.arange(len(data)) if data.weights is None else np.flatnonzero(data.weights)
-            rows = rows[: own_gradients.ROWS]
+            rows = data.counted()[: own_gradients.ROWS]
             if len(rows):
                 outputs = self.outputs(data.X[rows], len(self.spec.layers), "identity")
                 own_gradients.check_gradient(function, self.backend.row_loss(function), outputs, data.y[rows])
@@ -251,8 +250,7 @@ class Learner:
         """After a fit of one target, keep its RMSE on some rows, or a bound below that, for `quantize`."""
         spec = self.spec
         if spec.loss.name in SCALE_FREE_LOSSES and spec.outputs == 1:
-            weights = None if data.weights is None else data.weights[data.index(slice(None))]
-            rows = np.arange(len(data)) if weights is None else np.flatnonzero(weights)
+            rows = data.counted()
             loss = self.score(data.select(rows[:: len(rows) // NOTED_ROWS + 1])).loss
             error = math.sqrt(2 * loss) if spec.loss.name in ("squared_error", "huber") else loss
             if spec.scales_targets:

@@ -99,10 +99,19 @@ class Data:
         return is_direct(self.X) and not (self.dense and is_csr(self.X))
 
     @property
+    def used_weights(self) -> Array | None:
+        """The weights of the rows in use, in their order."""
+        return None if self.weights is None else self.weights[self.index(slice(None))]
+
+    @property
     def total_weight(self) -> float:
-        if self.weights is None:
-            return len(self)
-        return float((self.weights if self.subset is None else self.weights[self.subset]).sum(dtype=float))
+        weights = self.used_weights
+        return len(self) if weights is None else float(weights.sum(dtype=float))
+
+    def counted(self) -> Array:
+        """The positions of the rows whose weight is not zero."""
+        weights = self.used_weights
+        return np.arange(len(self)) if weights is None else np.flatnonzero(weights)
 
     def select(self, positions: Array) -> "Data":
         """The rows at these positions, without copying them."""

@@ -29,8 +29,7 @@ def calibrate(backend: Backend, data: Data, distortion: Distortion | None = None
     running = statistics_of(backend.read())
     recomputed = _recomputed(backend, data, sample, distortion)
     judged = data.select(sample)
-    if data.weights is not None:
-        judged = judged.select(np.flatnonzero(data.weights[judged.subset]))
+    judged = judged.select(judged.counted())
     settled = backend.steps_taken >= SETTLING_STEPS and len(judged)
     if settled and _differ(running, recomputed) and _look_worse(backend, judged, running, recomputed):
         before, after = (_errors(backend, judged, statistics) for statistics in (running, recomputed))

@@ -58,9 +58,8 @@ class Course:
 
 def batch_scales(data: Data, steps: Steps) -> np.ndarray | None:
     """One over each batch's total weight, and 0 for a batch that has none."""
-    if data.weights is None:
+    if (weights := data.used_weights) is None:
         return None
-    weights = data.weights[data.index(slice(None))]
     totals = np.add.reduceat(weights, np.arange(steps.count) * steps.batch_size, dtype=float)
     return np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
 
