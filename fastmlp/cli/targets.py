@@ -1,6 +1,7 @@
 """A table's target column: which rows have a value, and what kind of task it is."""
 
 import shlex
+import warnings
 from argparse import Namespace
 from typing import Any
 
@@ -105,6 +106,7 @@ def prepare(
     if task == "regression":
         for target in y.to_numpy(float).T:  # here, where a wild target's row is that of the file
             rows = tame(target, rows)
+        warnings.filterwarnings("ignore", ".* will sway the fit")  # which `fit` would say again
         return y[rows].astype(float), task, reason
     y = y[rows]
     if y[name].dtype.kind in "if" and (y[name] % 1 == 0).all():

@@ -13,6 +13,8 @@ from .frames import listing
 MANY_CLASSES = 8  # only so many have a say in how columns are read and encoded
 WILD_GAP = 8  # a wild target lies so many times further from the median than any tame one
 WILD_SHARE = 0.005  # of the rows at most, or three
+LEAST_TAME, TAIL = 20, 10  # targets by which others are judged: in all, and next to a gap
+NINES = [10**digits - 1 for digits in range(4, 16)] + [1 - 10**digits for digits in range(3, 16)]
 
 
 @dataclass
@@ -79,21 +81,56 @@ def skewed(y: Array) -> Array:
     return np.array([x.min() > 0 and skew(x) > max(1, 2 * abs(skew(np.log(x)))) for x in y.T])
 
 
+def _gap_codes(y: Array) -> Array:
+    """Which targets are codes for a gap, such as 999999 or -999.9, far beyond all the others."""
+    nines = np.isin(np.trunc(y), NINES)
+    if (~nines).sum() < LEAST_TAME:
+        return np.zeros(len(y), bool)
+    distances = np.abs(y / 2 - np.median(y[~nines] / 2))
+    reach = distances[~nines].max()
+    return nines & (distances / WILD_GAP > reach) & (reach > 0)  # type: ignore[no-any-return]
+
+
+def _far_groups(y: Array) -> list[Array]:
+    """For each wide gap among the fifth of the targets furthest from the median, the rows beyond it."""
+    distances = np.abs(y / 2 - np.median(y / 2))
+    order = np.argsort(-distances)[: np.count_nonzero(distances)]
+    logs = np.log(distances[order])
+    places = np.arange(min(len(order) // 5, len(order) - TAIL))
+    gaps = logs[places] - logs[places + 1]
+    # A heavy tail has wide gaps of its own, but seldom one of thrice the span of the next ten values.
+    spans = logs[places + 1] - logs[places + TAIL]
+    return [order[: place + 1] for place in places[gaps > np.maximum(np.log(WILD_GAP), 3 * spans)]]
+
+
+def _listed(numbers: Array) -> str:
+    return listing(dict.fromkeys(numbers.tolist()), 5)
+
+
 def tame(y: Array, weights: Array) -> Array:
-    """The weights, with zero for the few targets that lie far beyond all the others."""
+    """The weights, with zero for codes for a gap and for a few targets far beyond all the others.
+
+    More than a few may be real, so they stay, with a warning.
+    """
     rows = np.flatnonzero(weights)
-    if len(rows) < 20:
+    if len(rows) < LEAST_TAME:
         return weights
-    distances = np.abs(y[rows] / 2 - np.median(y[rows] / 2))
-    furthest = np.argsort(-distances)[: max(int(WILD_SHARE * len(rows)), 3) + 1]
-    ranked = distances[furthest]
-    gaps = np.flatnonzero((ranked[:-1] / WILD_GAP > ranked[1:]) & (ranked[1:] > 0))
-    if not len(gaps):
+    coded, few = _gap_codes(y[rows]), max(WILD_SHARE * len(rows), 3)
+    wild, rest = rows[coded], rows[~coded]
+    for far in (rest[group] for group in _far_groups(y[rest])):
+        if len(far) <= few:
+            wild = np.union1d(wild, far)
+        else:
+            warnings.warn(
+                f"y is far beyond its other values in {len(far):,} rows ({_listed(y[far])}), "
+                "which will sway the fit: if those are gaps or mistakes, remove or correct them",
+                stacklevel=3,
+            )
+    if not len(wild):
         return weights
-    wild = np.sort(rows[furthest[: gaps[-1] + 1]])
     warnings.warn(
-        f"y is far beyond its other values in row{'s' * (len(wild) > 1)} {listing((wild + 1).tolist(), 5)} "
-        f"({listing(y[wild].tolist(), 5)}; the first row is 1), which the model leaves out",
+        f"y is far beyond its other values in row{'s' * (len(wild) > 1)} {_listed(wild + 1)} "
+        f"({_listed(y[wild])}; the first row is 1), which the model leaves out",
         stacklevel=3,
     )
     weights = weights.copy()

@@ -7,6 +7,7 @@ from scipy.special import expit
 
 import fastmlp
 from fastmlp import TabularClassifier, TabularRegressor
+from fastmlp.tabular.targets import tame
 
 
 @pytest.fixture
@@ -53,6 +54,33 @@ def test_a_skewed_target_needs_no_logs_by_hand(rng):
     y = np.exp(1.5 * X[:, 0] + X[:, 1] + rng.normal(size=2000) / 5)
     predicted = TabularRegressor().fit(X[:800], y[:800]).predict(X[800:])
     assert np.median(np.abs(predicted / y[800:] - 1)) < 0.17  # the noise alone gives 0.135
+
+
+@pytest.mark.parametrize(("code", "share"), [(999_999, 0.02), (-999.9, 0.6)])
+def test_codes_for_a_gap_are_left_out_however_many(code, share, rng):
+    coded = rng.random(1000) < share
+    with pytest.warns(UserWarning, match=rf"\({code}.*leaves out"):
+        weights = tame(np.where(coded, code, rng.normal(size=1000)), np.ones(1000))
+    assert np.array_equal(weights == 0, coded)
+
+
+def test_many_far_targets_stay_and_are_named(rng):
+    with pytest.warns(UserWarning, match=r"in 20 rows \(5000.0\), which will sway"):
+        assert tame(np.r_[rng.normal(size=980), [5000] * 20], np.ones(1000)).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.r_[1000 / np.arange(1, 1000), 20_000],  # a power law
+        np.r_[np.zeros(997), 5, 80, 4000],
+        np.r_[np.zeros(980), [9999] * 20],
+        np.r_[np.linspace(0, 5000, 980), [9999] * 20],
+    ],
+)
+def test_heavy_tails_and_rare_amounts_keep_their_large_values(y):
+    assert tame(y, np.ones(1000)).all()
 
 
 def test_intervals_cover_each_third_and_follow_the_noise(rng):
