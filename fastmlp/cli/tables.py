@@ -69,11 +69,7 @@ def predict(model: Saved, args: Namespace) -> Columns:
             sides = list(enumerate(("lower", "upper")))
             result += [(side + suffix, ends[:, i, j]) for suffix, i in outputs.items() for j, side in sides]
     else:
-        best = (
-            predicted.argmax(axis=1)
-            if args.threshold is None
-            else _thresholded(model, predicted, args.threshold)
-        )
+        best = _thresholded(model, predicted, args.threshold) if args.threshold else predicted.argmax(axis=1)
         result = [("prediction", model.classes[best])]
         result += scores.probability_columns(model.classes, predicted) if args.probabilities else []
         outputs = {"": best if (sought := targets.positive(model)) is None else sought}
@@ -118,9 +114,8 @@ def _score_classes(model: Saved, shares: Array, y: pd.Series, report: Report) ->
         report.say(
             f"Counted as wrong: {count(unknown.sum(), 'row')} with a label not seen in training ({strange})"
         )
-    usual = model.metadata.get(
-        "baseline", np.bincount(truth[~unknown], minlength=len(classes)) / (~unknown).sum()
-    )
+    counts = np.bincount(truth[~unknown], minlength=len(classes))
+    usual = model.metadata.get("baseline", counts / counts.sum())
     positive = targets.positive(model)
     sought = range(len(classes)) if positive is None else [positive]
     ours, baseline = (
@@ -129,9 +124,8 @@ def _score_classes(model: Saved, shares: Array, y: pd.Series, report: Report) ->
     )
     scores.show(report, ours, baseline, f"always {classes[np.argmax(usual)]!r}")
     label = None if positive is None else classes[positive]
-    report.say(
-        f"  AUC, precision and recall are {'means over the classes' if label is None else f'for {label!r}'}"
-    )
+    subject = "means over the classes" if label is None else f"for {label!r}"
+    report.say(f"  AUC, precision and recall are {subject}")
     report.facts |= {"rows_with_unknown_label": int(unknown.sum()), "positive_class": label}
     return truth
 
@@ -150,9 +144,9 @@ def evaluate(model: Saved, args: Namespace, report: Report) -> None:
     worded = model.classes is not None and model.classes.dtype.kind not in "iuf"
     marks = {getattr(getattr(column, "form", None), "decimal", None) for column in schema.used}
     usual = "," if "," in marks else "." if "." in marks else None
-    forms = inference.forms_of(
-        cells, dict.fromkeys(cells, None if worded else Numbers()), args.decimal, None, usual
-    )
+    binary = model.classes is not None and model.classes.tolist() == [0, 1]
+    fixed = dict.fromkeys(cells, None if worded else Numbers(yes_or_no=binary))
+    forms = inference.forms_of(cells, fixed, args.decimal, None, usual)
     for name, unit in zip(cells, model.metadata.get("units", ()), strict=False):
         if unit and isinstance(form := forms[name], Numbers):
             forms[name] = replace(form, unit=unit)

@@ -37,20 +37,19 @@ def _spellings(column: Category) -> dict[str, int]:
     """ONNX compares strings exactly, so it is given the level of each likely spelling."""
     known = [*column.levels, *column.spellings, *column.missing]
     known += [key for level in known for key in (values.label_key(level), values.value_key(level))]
-    known += [f"{key}.0" for key in known if key.isdigit()] + ["true", "false", "y", "n"]
+    known += [f"{key}.0" for key in known if key.isdigit()] + ["true", "false", "y", "n", *values.ANSWERS]
     cases = [case(text) for text in known for case in (str, str.lower, str.upper, str.title, str.capitalize)]
     found = {text: column.position(column.unless_missing(text)) for text in (*cases, *_GAPS)}
     return {text: position for text, position in found.items() if position >= 0}
 
 
 def _category(graph: Graph, column: Category, position: str) -> _Parts:
-    flags = graph.apply("Equal", position, graph.constant(np.arange(column.flagged), dtype=np.int64))
+    equal = graph.apply("Equal", position, graph.constant(np.arange(column.flagged), dtype=np.int64))
+    flags = [graph.cast(equal, np.float32)]
     if column.table is None:
-        return _Parts([], [graph.cast(flags, np.float32)], [position])
+        return _Parts([], flags, [position])
     tables = [graph.constant(measure, dtype=np.float64) for measure in column.table]
-    return _Parts(
-        [graph.apply("Gather", table, position) for table in tables], [graph.cast(flags, np.float32)], []
-    )
+    return _Parts([graph.apply("Gather", table, position) for table in tables], flags, [])
 
 
 def _number(graph: Graph, column: Measure | Coded, x: str) -> _Parts:
@@ -72,10 +71,21 @@ def _number(graph: Graph, column: Measure | Coded, x: str) -> _Parts:
     code = graph.cast(x, np.int64)
     exact = graph.apply("Equal", graph.cast(code, np.float64), x)
     otherwise = graph.apply("Where", graph.apply("Equal", x, x), whole(-1), whole(column.position(None)))
-    parts = _category(
-        graph, column, graph.apply("Where", exact, _positions(graph, code, codes, "keys_int64s"), otherwise)
-    )
+    position = graph.apply("Where", exact, _positions(graph, code, codes, "keys_int64s"), otherwise)
+    parts = _category(graph, column, position)
     return parts._replace(measures=[*parts.measures, x])
+
+
+def _name_ports(graph: Graph, columns: list[Column], output: str) -> None:
+    """A column may be called anything, so the graph's own names move out of the way."""
+    if clashes := listing(column.name for column in columns if column.name in ("", output)):
+        raise ValueError(f"an ONNX input cannot be named {clashes}: rename the column, and train again")
+    outer = {f"column {i}": column.name for i, column in enumerate(columns)} | {output: output}
+    prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in outer.values()))
+    for names in (names for node in graph.nodes for names in (node.input, node.output)):
+        names[:] = [outer.get(name, name and prefix + name) for name in names]
+    for constant in graph.constants:
+        constant.name = prefix + constant.name
 
 
 def table_graph(estimator: Any) -> Any:
@@ -99,24 +109,12 @@ def table_graph(estimator: Any) -> Any:
         [name for names in kind for name in names] for kind in zip(*parts, strict=True)
     )
     first = graph.cast((measures or levels or flags)[0], np.float32)
-    flags.insert(
-        0, graph.cast(graph.apply("Less", graph.columns(first, [0]), -math.inf), np.float32)
-    )  # never set
+    never = graph.apply("Less", graph.columns(first, [0]), -math.inf)  # the first flag, as in a `Table`
+    flags.insert(0, graph.cast(never, np.float32))
     joined = [graph.apply("Concat", *names, axis=1) if names else None for names in (measures, flags, levels)]
     graph.apply("Identity", add_predictor(graph, model.predictor, *joined))  # type: ignore[arg-type]
     graph.nodes[-1].output[0] = output
-
-    # A column may be called anything, so the graph's own names move out of the way.
-    if clashes := [column.name for column in columns if column.name in ("", output)]:
-        raise ValueError(
-            f"an ONNX input cannot be named {listing(clashes)}: rename the column, and train again"
-        )
-    outer = {f"column {i}": column.name for i, column in enumerate(columns)} | {output: output}
-    prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in outer.values()))
-    for names in (names for node in graph.nodes for names in (node.input, node.output)):
-        names[:] = [outer.get(name, name and prefix + name) for name in names]
-    for constant in graph.constants:
-        constant.name = prefix + constant.name
+    _name_ports(graph, columns, output)
     inputs = [graph.port(column.name, 1, np.float64 if _is_number(column) else object) for column in columns]
     labels = model.targets if model.classes is None else model.classes.tolist()
     names_of = {"targets" if model.classes is None else "classes": labels} if labels else {}

@@ -69,9 +69,10 @@ def read_each(
     except CellError as error:
         fault = len(results), error
     if fault:
-        row = int(np.argmax(codes == fault[0]))
-        raise fault[1].at(
-            column.name, column.index[row] if column.index.name == FILE_ROW else row, cells[fault[0]]
+        code, problem = fault
+        row = int(np.argmax(codes == code))
+        raise problem.at(
+            column.name, column.index[row] if column.index.name == FILE_ROW else row, cells[code]
         )
     return codes, results
 
@@ -181,14 +182,10 @@ class Column:
         if not present:
             return "has only gaps" if self.gaps ** len(found) < UNLIKELY else None
         if hasattr(self, "form"):
-            return (
-                "lies far outside its range in training" if present - within > FAR_SHARE * present else None
-            )
-        return (
-            "has no value that was seen in training"
-            if not within and self.novelty**present < UNLIKELY
-            else None
-        )
+            moved = present - within > FAR_SHARE * present
+            return "lies far outside its range in training" if moved else None
+        replaced = not within and self.novelty**present < UNLIKELY
+        return "has no value that was seen in training" if replaced else None
 
     def read(self, column: pd.Series) -> Parts:
         codes, readings = read_each(without(column, self.missing), self._cell, getattr(self, "form", None))
@@ -266,7 +263,8 @@ class Category(Column):
 
     def _cell(self, cell: Any) -> Reading:
         i = self.position(cell)
-        value = i if (self.levels[i] if i >= 0 else values.spell(cell)) else math.nan
+        text = self.levels[i] if i >= 0 else values.spell(cell)
+        value = i if text else math.nan
         flags = (i,) if 0 <= i < self.flagged else ()
         if self.table is None:
             return value, (), flags, (i,)
@@ -290,7 +288,7 @@ class Words(Column):
     """Text, read as its length and a flag for each of the `words` that it holds."""
 
     words: list[str]
-    unspaced: bool = False  # whether to cut scripts without spaces into characters and pairs of them
+    unspaced: bool = False  # cut at underscores too, and scripts without spaces into characters and pairs
 
     def __post_init__(self) -> None:
         self.width, self._flags = len(self.words), {word: i for i, word in enumerate(self.words)}
@@ -300,14 +298,15 @@ class Words(Column):
         if not self.unspaced:
             return set(re.findall(r"\w+", text))
         return {
-            *re.findall(rf"[{UNSPACED}]|[^\W{UNSPACED}]+", text),
+            *re.findall(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+", text),
             *re.findall(f"(?=([{UNSPACED}]{{2}}))", text),
         }
 
     def _cell(self, cell: Any) -> Reading:
         text = values.spell(cell)
         flags = sorted(self._flags[word] for word in self.tokens(text) & self._flags.keys())
-        return (0 if flags else -1) if text else math.nan, (min(len(text), TEXT_LENGTH),), flags, ()
+        value = 0 if flags else -1  # within the span if any word is known
+        return value if text else math.nan, (min(len(text), TEXT_LENGTH),), flags, ()
 
 
 def __getattr__(name: str) -> type:

@@ -19,6 +19,7 @@ FLAG_ROOM = 4_096  # inputs that the columns' flags share
 MOST_LEVELS = 64  # of a category get a flag each
 MOST_LEVELS_FOR_MANY = 2_048  # with more classes than have a mean target, flags must tell the levels apart
 MOST_WORDS, TEXT_ROWS = 256, 20_000  # words are chosen from so many rows
+LEAST_TESTED = 10  # rows that hold a word, before the target can be said to follow it
 LEAST_CODES = 18  # with fewer values, a number has a bin for nearly each anyway
 LEAST_IDS = 20
 ID_FLAWS = 0.02  # the share of a counter's rows that may be gaps or repeats
@@ -108,24 +109,36 @@ def _merged(codes: Array, texts: list[str], targets: Array) -> list[str]:
     return [usual.get(text, text) for text in texts]
 
 
-def _words(name: str, codes: Array, texts: list[str], most: int) -> Words | None:
-    sample = [texts[i] for i in codes[:: len(codes) // TEXT_ROWS + 1] if texts[i]]
+def _words_tell(tokens: list[set[str]], words: list[str], targets: Array) -> bool:
+    """Whether the target differs by the first of these words that a row holds."""
+    firsts = [next((i for i, word in enumerate(words, 1) if word in some), 0) for some in tokens]
+    return _tells(_contrast(np.array(firsts), targets))
+
+
+def _words(name: str, codes: Array, texts: list[str], targets: Array, most: int) -> Words | None:
+    """The column as words, if it holds phrases, or names such as URLs whose words the target follows."""
+    rows = [row for row in range(0, len(codes), len(codes) // TEXT_ROWS + 1) if texts[codes[row]]]
+    sample = [texts[i] for i in codes[rows]]
     cutter = Words(name=name, phrase="", words=[], unspaced=True)
     tokens = [cutter.tokens(text) for text in sample]
     counts = Counter(word for some in tokens for word in sorted(some))
     words = [word for word, count in counts.most_common(most) if count >= 3]
     telling = {word for word in words if not word.isdigit() and counts[word] < 0.9 * len(sample)}
-    spaced = np.array([" " in text for text in sample]) & [len(some) > 1 for some in tokens]
-    if not telling or np.mean(spaced | [len(some & telling) > 1 for some in tokens]) < 0.5:
+    if not telling:
+        return None
+    phrases = sum(
+        len(some if " " in text else some & telling) > 1 for text, some in zip(sample, tokens, strict=True)
+    )
+    common = [word for word in words if word in telling and counts[word] >= LEAST_TESTED]
+    if 2 * phrases < len(sample) and not _words_tell(tokens, common, targets[rows]):
         return None
     return replace(cutter, phrase=f"text ({len(words)} words)", words=words, span=(0, 0))
 
 
 def _category(name: str, codes: Array, texts: list[str], targets: Array, room: int) -> Category:
     levels, counts = commonest(codes, texts)
-    flagged = min(
-        MOST_LEVELS_FOR_MANY if targets.shape[1] == MANY_CLASSES else MOST_LEVELS, room, len(levels)
-    )
+    most = MOST_LEVELS_FOR_MANY if targets.shape[1] == MANY_CLASSES else MOST_LEVELS
+    flagged = min(most, room, len(levels))
     if len(levels) > min(MOST_LEVELS, room):  # a level seen once stands in for unseen ones
         flagged = min(flagged, max(len(counts) - counts.count(1), 1))
     present = len(levels) - ("" in levels)
@@ -143,7 +156,7 @@ def _text(name: str, column: pd.Series, targets: Array, room: int) -> tuple[Colu
             numbered, parts = _measure(name, column, form, targets, room)
             if _related(parts.values, targets):  # so "about 50" or 0950 is no mere name
                 return numbered, parts
-        if words := _words(name, codes, texts, min(MOST_WORDS, 4 * room)):
+        if words := _words(name, codes, texts, targets, min(MOST_WORDS, 4 * room)):
             return words, words.read(column)
         if len(present) > 0.95 * filled and filled > 0.95 * len(codes):
             return Column(name=name, phrase=AN_ID), Parts()
@@ -170,6 +183,8 @@ def _measure(name: str, column: pd.Series, form: Form, targets: Array, room: int
             reader.seasons = False
             parts = reader.read(column)
         reader.span = max(low - margin, low / 10) if low > 0 else low - margin, high + margin
+        if isinstance(form, Numbers) and np.isin(known, (0, 1)).all():
+            reader.form = replace(form, yes_or_no=True)
     if isinstance(form, Numbers) and not reader.strays:
         if _is_id(parts.values, targets):
             return Column(name=name, phrase=AN_ID), parts

@@ -30,6 +30,7 @@ EPOCH, MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _DURATIONS, _REALS = (timedelta, np.timedelta64), (float, int, np.floating, np.integer, np.bool_, Decimal)
 _TRUTH = {"true": 1.0, "false": 0.0}
 _SYNONYMS = {"y": "yes", "n": "no", "true": "1", "false": "0"}
+ANSWERS = {"yes": 1.0, "1": 1.0, "t": 1.0, "no": 0.0, "0": 0.0, "f": 0.0}  # by their `label_key`
 # The M of a unit in which both milli and mega are usual, after a number.
 _MEGA = re.compile(r"(?:(?<=\d)|(?<=\d ))M(?=(?i:wh?|j|ohms?|\u03a9)\b)")
 _AMOUNT = re.compile(
@@ -124,9 +125,8 @@ def naming(path: object) -> Iterator[None]:
     try:
         yield
     except CellError as error:
-        raise CellError(
-            f"{path}: {error.problem}", error.option, _ADVICE.get(error.option, error.advice)
-        ) from None
+        advice = _ADVICE.get(error.option, error.advice)
+        raise CellError(f"{path}: {error.problem}", error.option, advice) from None
 
 
 def spell(cell: Any) -> str:
@@ -178,6 +178,9 @@ class Labels:
         for label, i in self.exact.items():
             for key in {key_of(label) for key_of in self.keys}:
                 found[key] = -1 if key in found else i
+        answers = {ANSWERS.get(key): i for key, i in found.items() if key not in MISSING_WORDS}
+        if answers.keys() == {0, 1}:  # a yes and a no, in any spelling
+            return {key: answers[answer] for key, answer in ANSWERS.items()} | found
         return found
 
     def find(self, cell: Any) -> int:
@@ -210,9 +213,8 @@ def amount(text: str) -> Amount | None:
         return None
     bound, opening, prefix, sign, digits, more, shut, suffix, close = found.groups("")
     signs = opening + sign + shut + close
-    if signs not in ("", "+", "-", "()") or (
-        sign and text[: found.start("sign")][-1:].isalpha()
-    ):  # AB-12 is a code
+    is_code = sign and text[: found.start("sign")][-1:].isalpha()  # as is AB-12
+    if is_code or signs not in ("", "+", "-", "()"):
         return None
     bound = "<" if bound[:1] in ("<", "≤") else ">" if bound or more else ""
     unit = re.sub(r"(?<=[a-z]{2})s$", "", f"{prefix} {suffix}".strip())  # 1 year, 2 years
@@ -225,6 +227,7 @@ class Numbers:
 
     decimal: str | None = None  # with None, 1.234 has a decimal point and 1,234 is refused; with "", both are
     unit: str | None = ""  # None takes any
+    yes_or_no: bool = False  # the numbers are 0 and 1, for which any of the `ANSWERS` may stand
 
     @cached_property
     def _usual(self) -> re.Pattern[str]:
@@ -253,6 +256,8 @@ class Numbers:
         text = plain(cell)
         if text in MISSING_WORDS or text in _TRUTH:
             return _TRUTH.get(text, math.nan)
+        if self.yes_or_no and (key := label_key(text)) in ANSWERS:
+            return ANSWERS[key]
         if text.lstrip("+-") in ("inf", "infinity"):
             return float(text)
         if text.strip(f" {SYMBOLS}") == "-":  # a spreadsheet's accounting format writes 0 as $ -
@@ -267,11 +272,8 @@ class Numbers:
             other = f"has another unit than its column, which is in {self.unit!r}"
             raise CellError(other if self.unit else "is not a number without a unit", "unit", "convert it")
         marks = [mark for mark in ".," if _DIGITS[mark].fullmatch(found.digits)]
-        if (
-            not self.decimal
-            and len(marks) == 2
-            and re.search("," if self.decimal is None else "[.,]", found.digits)
-        ):
+        doubtful = "," if self.decimal is None else "[.,]"
+        if not self.decimal and len(marks) == 2 and re.search(doubtful, found.digits):
             raise CellError(_DOUBTS["decimal"], "decimal")
         mark = self.decimal if self.decimal in marks else marks[0]
         number = float(found.digits.translate(_BARE[mark]))
@@ -373,11 +375,8 @@ def in_doubt(form: Form, cells: Sequence[Any]) -> tuple[int, CellError] | None:
     """The first cell that reads both ways, if others are plainly not written as the form expects."""
     if isinstance(form, Clock) or not any(isinstance(cell, str) for cell in cells):
         return None
-    option, choice = (
-        ("decimal", form.decimal or ".")
-        if isinstance(form, Numbers)
-        else ("dayfirst", form.dayfirst is not False)
-    )
+    option = "decimal" if isinstance(form, Numbers) else "dayfirst"
+    choice = (form.decimal or ".") if isinstance(form, Numbers) else form.dayfirst is not False
     shown = proofs(option, cells)
     if 10 * (shown.total() - shown[choice]) > shown[choice]:
         for i, cell in enumerate(cells):

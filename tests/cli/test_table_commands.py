@@ -292,6 +292,14 @@ def test_several_targets_with_intervals_and_an_export(run, write, tmp_path):
     run("export", model, "--out", model, fails="it is an input file")
 
 
+def test_labels_of_0_and_1_may_be_spelled_no_and_yes(run, write, tmp_path):
+    def table(*labels):
+        return write("x,y\n" + "".join(f"{n / 7},{labels[n > 20]}\n" for n in range(40)))
+
+    run("train", table(0, 1), "--target", "y", "--effort", "fast", "--out", tmp_path / "m")
+    assert run("evaluate", tmp_path / "m", table("No", "Yes"), "--json").facts["test_accuracy"] > 0.9
+
+
 def test_messages_count_rows_as_the_file_does(run, write):
     rows = [f"{n / 7},{'' if n < 9 else 99999 if n == 70 else n % 9 / 2}\n" for n in range(90)]
     assert (

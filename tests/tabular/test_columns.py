@@ -277,6 +277,22 @@ def test_spellings_are_merged_unless_declared_or_told_apart_by_the_target():
     assert len(learn(plan.astype("category"))[0].levels) == 6
 
 
+YES_AND_NO = [(True, False), (1, 0), ("TRUE", "FALSE"), ("Yes", "No"), ("y", "n"), ("t", "f")]
+
+
+@pytest.mark.parametrize("trained", YES_AND_NO)
+def test_a_yes_and_a_no_match_in_any_spelling(trained):
+    column = learn([*trained] * 10)[0]
+    for given in YES_AND_NO:
+        assert list(map(column.cell, given)) == list(map(column.cell, trained))
+
+
+def test_yes_and_no_stand_for_nothing_in_other_columns():
+    assert learn(["N", "S", "T"] * 10)[0].position("0") == -1
+    with pytest.raises(ValueError, match="is not a number"):
+        learn([0, 1, 2] * 10)[0].cell("yes")
+
+
 _rng = np.random.default_rng(0)
 SIZES = _rng.uniform(1, 99, 200)
 RANKS = SIZES.argsort().argsort()
@@ -295,6 +311,9 @@ READ_AS = {
     "quarters": (pd.period_range("1970", periods=200, freq="Q").astype(str), "date"),
     "plurals": ([f"{v:.0f} year" + "s" * int(v >= 1.5) for v in np.r_[1, SIZES[1:]]], "number"),
     "tags": ([",".join(_rng.choice(list("abcdefghij"), 5)) for _ in SIZES], "text"),
+    "urls": ([f"https://shop.example/{'hats' if v > 50 else 'pens'}/{v}" for v in SIZES], "text"),
+    "snake case": ([f"{'large' if v > 50 else 'small'}_{n}" for n, v in enumerate(SIZES)], "text"),
+    "addresses that tell nothing": ([f"u{n}@{'ab'[n % 2]}.example" for n in range(200)], "ignored"),
     "periods": (pd.period_range("2001-01", periods=200, freq="M"), "date"),
     "japanese": (["".join(_rng.choice(list("この品物はとても良い悪"), 9)) for _ in SIZES], "text"),
     "postcodes": ([f"{v // 10 * 999:05.0f}" for v in SIZES], "category"),
