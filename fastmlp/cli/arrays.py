@@ -17,7 +17,7 @@ from .arguments import TABLE_FLAGS, refuse_flags
 from .console import Report, count
 from .recipes import resplit
 
-_TABLE_NAME = re.compile(r"\.(csv|tsv|txt|data?|jsonl|ndjson|parquet)(\.gz)?$|^-$", re.IGNORECASE)
+_TABLE_NAME = re.compile(r"\.(csv|tsv|tab|txt|data?|jsonl|ndjson|parquet)(\.gz)?$|^-$", re.IGNORECASE)
 
 
 def _classes(model: MLP) -> list[Any] | None:
@@ -31,13 +31,16 @@ def _classes(model: MLP) -> list[Any] | None:
 def _read(model: MLP, args: Namespace) -> tuple[Any, Array | None, Columns]:
     """The rows, their answers if the input holds them, and the columns to copy to the output."""
     source, shape = Path(args.source), model.metadata.get("image_shape")
+    max_pixel = model.metadata.get("max_pixel", 255)
     if args.dataset is None:
         refuse_flags(args, ["data"], "a file or folder, only to a data set's name")
     refuse_flags(args, ["threshold", "interval", "explain"], "a network that is not a model of a table")
     if _TABLE_NAME.search(source.name):
         from .table_input import read_numbers
 
-        return read_numbers(args, model.feature_names, model.inputs)
+        X, y, kept = read_numbers(args, model.feature_names, model.inputs)
+        are_images = shape is not None and X.shape[1] == model.inputs  # else `predict` names the width
+        return images.as_pixels(X, source, max_pixel) if are_images else X, y, kept
     refuse_flags(args, TABLE_FLAGS, "images or arrays")
     if args.dataset is not None or (source.is_dir() and any(source.glob("*ubyte*"))):
         name = args.dataset or model.metadata.get("dataset", "mnist")
@@ -48,8 +51,7 @@ def _read(model: MLP, args: Namespace) -> tuple[Any, Array | None, Columns]:
         return *resplit(datasets.load(name, root), share, model.seed)[2:], []
     pictures = images.picture_files(source)
     if shape is not None:
-        settings = {name: model.metadata[name] for name in ("max_pixel", "ink_box") if name in model.metadata}
-        pixels = images.read_images(source, tuple(shape), **settings)
+        pixels = images.read_images(source, tuple(shape), max_pixel, model.metadata.get("ink_box"))
         return pixels, None, [("file", [file.name for file in pictures])] if pictures else []
     if pictures:
         raise ValueError(
@@ -105,9 +107,8 @@ def evaluate(model: MLP, args: Namespace, report: Report) -> None:
     else:
         figures = model.evaluate(X, y)
         if not model.loss.classifies:
-            figures |= scores.of_numbers(
-                y.reshape(len(y), -1).astype(float), model.predict(X).reshape(len(y), -1)
-            )
+            truth = y.reshape(len(y), -1).astype(float)
+            figures |= scores.of_numbers(truth, model.predict(X).reshape(len(y), -1))
     report.say(f"{args.source}: {count(len(y), 'row')}")
     scores.show(report, figures)
     report.facts["test_rows"] = len(y)

@@ -15,7 +15,7 @@ from ..tabular.frames import listing
 from ..tabular.reading import Sheet, find_column
 from ..tabular.schema import Schema
 from ..tabular.storage import Saved
-from ..tabular.values import Dates, Numbers
+from ..tabular.values import CellError, Dates, Numbers
 from ..tabular.writing import Columns
 
 PROOFS = 3  # cells that show how a file was saved, and are no mere slips
@@ -48,10 +48,19 @@ def _named(args: Namespace, frame: pd.DataFrame, names: list[str]) -> pd.DataFra
 
 def kept_columns(args: Namespace, frame: pd.DataFrame) -> Columns:
     """The columns of `--keep`, as they are spelled."""
-    return [
-        (name, reading.typed(frame[name], None))
-        for name in (find_column(frame, one) for one in args.keep or ())
-    ]
+    names = [find_column(frame, name) for name in args.keep or ()]
+    return [(name, reading.typed(frame[name], None)) for name in names]
+
+
+def _finite(column: pd.Series, form: Numbers) -> Array:
+    numbers = columns.parse(column, form)
+    if not (finite := np.isfinite(numbers)).all():
+        row = int(finite.argmin())
+        error = CellError(
+            "is not a finite number, which an MLP needs", advice="fill it in, or remove the row"
+        )
+        raise error.at(column.name, row, numbers[row])
+    return numbers
 
 
 def read_numbers(
@@ -67,10 +76,11 @@ def read_numbers(
         names = list(frame.drop(columns=[*answers, *spare]))
     frame = frame[list(dict.fromkeys([*names, *answers]))]
     forms: Any = inference.forms_of(frame, dict.fromkeys(frame, Numbers()), args.decimal, None, usual)
-    X, y = (
-        np.array([columns.parse(frame[name], forms[name]) for name in some]).T for some in (names, answers)
-    )
-    return X, (y if len(answers) > 1 else y[:, 0]) if answers else None, kept
+    X = np.array([_finite(frame[name], forms[name]) for name in names]).T
+    if not answers:
+        return X, None, kept
+    y = np.column_stack([_finite(frame[name], forms[name]) for name in answers])
+    return X, y if len(answers) > 1 else y[:, 0], kept
 
 
 def _as_saved(schema: Schema, sheet: Sheet, args: Namespace) -> Schema:
@@ -102,10 +112,8 @@ def read_for(model: Saved, args: Namespace, answers: list[str]) -> tuple[pd.Data
     text = [name for name, form in forms.items() if not isinstance(form, Numbers) or form.decimal == ","]
     whole = saved.get("columns", [*features, *(answers or ["target"])])
     choices = [whole, [name for name in whole if name not in target_names(model)], features]
-    spelled, missing = (
-        [*text, *answers, *(args.keep or ())],
-        [*saved.get("missing", ()), *(args.missing or ())],
-    )
+    spelled = [*text, *answers, *(args.keep or ())]
+    missing = [*saved.get("missing", ()), *(args.missing or ())]
     sheet = read(args, saved.get("header", True), [*used, *answers], spelled, missing, ".", choices)
     sheet = sheet._replace(frame=_named(args, sheet.frame, used))
     return sheet.frame, _as_saved(schema, sheet, args)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from fastmlp.io.idx import MAX_BYTES, read_idx
+from .idx import MAX_BYTES, read_idx
 
 MAX_PIXELS = 64_000_000
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".webp": "WEBP"}
@@ -22,10 +22,9 @@ def read_images(
 ) -> NDArray[Any]:
     """Read an IDX or .npy file, a picture or a folder of them as (n, height * width) pixels to `max_pixel`.
 
-    Arrays must have the right size; floats within 0 to 1 are scaled up. A picture is made grey, light on dark
-    like the training sets, and fitted into `shape`. With `ink_box`, the ink in a picture of another size is
-    scaled to that many pixels and centred by its mass, as MNIST's digits were. The limits are 1 GiB an array
-    and 64 megapixels a picture.
+    Arrays must have the right size. A picture is made grey, light on dark like the training sets, and fitted
+    into `shape`. With `ink_box`, the ink in a picture of another size is scaled to that many pixels and
+    centred by its mass, as MNIST's digits were. The limits are 1 GiB an array and 64 megapixels a picture.
     """
     height, width = shape
     if files := picture_files(path):
@@ -37,7 +36,11 @@ def read_images(
         raise ValueError(
             f"{path} has shape {array.shape}, but the model takes grey images of {height} x {width}"
         )
-    pixels = array.reshape(-1, height * width)
+    return as_pixels(array.reshape(-1, height * width), path, max_pixel)
+
+
+def as_pixels(pixels: NDArray[Any], path: str | os.PathLike[str], max_pixel: float) -> NDArray[Any]:
+    """A file's values, if they run from 0 to `max_pixel`. Floats within 0 to 1 are scaled up."""
     low, high = pixels.min(), pixels.max()
     if not 0 <= low <= high <= max_pixel:
         raise ValueError(

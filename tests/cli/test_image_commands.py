@@ -66,12 +66,15 @@ def test_every_image_format_gives_the_models_predictions(run, trained, tmp_path)
     path, images = trained[0], X[:12].reshape(-1, 8, 8)
     np.save(tmp_path / "raw.npy", images)
     np.save(tmp_path / "unit.npy", images / 16)
+    for name, pixels in (("unit.csv", X[:12] / 16), ("bytes.csv", X[:12] * 15)):
+        np.savetxt(tmp_path / name, pixels, "%g", ",", header=",".join(map(str, range(64))), comments="")
+    run("predict", path, tmp_path / "bytes.csv", fails="the model takes pixels from 0 to 16")
     (tmp_path / "idx.gz").write_bytes(gzip.compress(struct.pack(">4I", 0x803, 12, 8, 8) + images.tobytes()))
     (tmp_path / "pngs").mkdir()
     for i, image in enumerate(images):
         Image.fromarray((image * (255 / 16)).round().astype(np.uint8)).save(tmp_path / "pngs" / f"{i}.png")
     expected = fastmlp.load(path).predict_proba(X[:12])
-    for name in ("raw.npy", "unit.npy", "idx.gz", "pngs"):
+    for name in ("raw.npy", "unit.npy", "unit.csv", "idx.gz", "pngs"):
         result = run("predict", path, tmp_path / name, "--probabilities")
         assert result.column() == list(map(str, expected.argmax(axis=1)))
         np.testing.assert_allclose(np.array(result.column("probability_5"), float), expected[:, 5], atol=0.01)
@@ -102,6 +105,8 @@ def test_a_model_saved_from_python(run, tmp_path):
     facts = run("evaluate", path, tmp_path / "x.csv", "--target", "y", "--json").facts
     assert facts["test_rmse"] == pytest.approx(np.mean(predicted**2) ** 0.5)
     run("predict", path, tmp_path / "x.npy", "--probabilities", fails="no probabilities")
+    (tmp_path / "x.csv").write_text("a,b\n1,2\n3,\n")
+    run("predict", path, tmp_path / "x.csv", fails="column 'b', data row 2: 'nan' is not a finite number")
 
 
 @pytest.mark.parametrize(
