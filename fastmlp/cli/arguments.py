@@ -181,6 +181,5 @@ def refuse_flags(args: argparse.Namespace, names: Sequence[str], subject: str) -
     """A flag that would have no effect is an error."""
     for name in names:
         if (value := getattr(args, name)) is not None:
-            raise ValueError(
-                f"--{'no-' * (value is False)}{name.replace('_', '-')} does not apply to {subject}"
-            )
+            flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+            raise ValueError(f"{flag} does not apply to {subject}")

@@ -42,6 +42,5 @@ class Report:
 
     def finish(self) -> None:
         if self.as_json:
-            print(
-                json.dumps(json.loads(json.dumps(self.facts), parse_constant=lambda _: None))
-            )  # JSON has no NaN
+            finite = json.loads(json.dumps(self.facts), parse_constant=lambda _: None)  # JSON has no NaN
+            print(json.dumps(finite))

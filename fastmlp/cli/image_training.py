@@ -74,11 +74,8 @@ def train(args: Namespace, report: Report) -> None:
     name, recipe_name = args.dataset, args.recipe or "default"
     if name == "digits" and args.data is not None:
         raise ValueError("--data needs the name of its data set, as in `fastmlp train mnist --data DIR`")
-    shape, classes, max_pixel = (
-        datasets.IMAGE_SHAPES[name],
-        datasets.CLASS_NAMES[name],
-        datasets.MAX_PIXEL[name],
-    )
+    shape, max_pixel = datasets.IMAGE_SHAPES[name], datasets.MAX_PIXEL[name]
+    classes = datasets.CLASS_NAMES[name]
     recipe = _adjusted(recipe_for(recipe_name, name), args)
     model = recipe.build(shape, len(classes), max_pixel, seed=args.seed, threads=args.threads)
     model.precision = args.precision or model.precision
@@ -119,10 +116,8 @@ def train(args: Namespace, report: Report) -> None:
     if args.out is not None:
         report.say(f"Saved the model to {args.out}")
     if args.plot is not None:
-        images = X_test.reshape(-1, *shape)
-        plots.draw_images(
-            args.plot, f"{name}, {network}: {result}", history, images, y_test, predicted, classes
-        )
+        title, images = f"{name}, {network}: {result}", X_test.reshape(-1, *shape)
+        plots.draw_images(args.plot, title, history, images, y_test, predicted, classes)
         report.say(f"Drew {args.plot}")
     report.facts |= figures | {
         "train_seconds": seconds,

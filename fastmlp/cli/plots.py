@@ -68,11 +68,8 @@ def _importances(axes: Any, importances: dict[str, float]) -> None:
     names = sorted(importances, key=importances.__getitem__)[-MOST_COLUMNS:]
     axes.barh(range(len(names)), [100 * importances[name] for name in names])
     axes.set_yticks(range(len(names)), [name[:24] for name in names], parse_math=False)
-    axes.set(
-        title="Columns that matter",
-        xlabel="share of the importance (%)",
-        ylim=(-0.6, max(len(names), 6) - 0.4),
-    )
+    axes.set(title="Columns that matter", xlabel="share of the importance (%)")
+    axes.set_ylim(-0.6, max(len(names), 6) - 0.4)
 
 
 def draw_numbers(
@@ -85,9 +82,8 @@ def draw_numbers(
     for axes, name, real, ours in zip(panels, names, truth.T, predicted.T, strict=False):
         axes.scatter(ours[::step], real[::step], s=6 if len(real) > 500 else 20, alpha=0.4, linewidths=0)
         ends = *axes.get_xlim(), *axes.get_ylim()
-        axes.set(
-            xlim=(min(ends), max(ends)), ylim=(min(ends), max(ends)), xlabel="predicted", ylabel="actual"
-        )
+        limits = min(ends), max(ends)
+        axes.set(xlim=limits, ylim=limits, xlabel="predicted", ylabel="actual")
         axes.axline((real[0], real[0]), slope=1, color="grey", linewidth=1)
         axes.set_title(name[:40], parse_math=False)
     _importances(last, importances)
@@ -147,9 +143,8 @@ def draw_classes(
     _confusion(matrix, truth, best, classes)
     _importances(bars, importances)
     if positive is None:
-        _roc(
-            roc, truth, shares, classes, np.argsort(-np.bincount(truth), kind="stable")[:MOST_CURVES].tolist()
-        )
+        commonest = np.argsort(-np.bincount(truth), kind="stable")[:MOST_CURVES]
+        _roc(roc, truth, shares, classes, commonest.tolist())
         _calibration(calibration, truth == best, shares.max(axis=1), "the predicted class")
     else:
         _roc(roc, truth, shares, classes, [positive])

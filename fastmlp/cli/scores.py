@@ -36,9 +36,8 @@ def of_detection(labels: Array, shares: Array, sought: Iterable[int]) -> Scores:
         if found := int((real := labels == i).sum()):
             pairs, hits = found * (len(real) - found), (real & (best == i)).sum()
             wins = rankdata(shares[:, i])[real].sum() - found * (found + 1) / 2
-            figures.append(
-                (wins / pairs if pairs else np.nan, hits / max((best == i).sum(), 1), hits / found)
-            )
+            auc, precision = wins / pairs if pairs else np.nan, hits / max((best == i).sum(), 1)
+            figures.append((auc, precision, hits / found))
     means = np.mean(figures or [(np.nan, np.nan, np.nan)], axis=0).tolist()
     return dict(zip(("auc", "precision", "recall"), means, strict=True))
 

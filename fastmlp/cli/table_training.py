@@ -30,9 +30,8 @@ def _read(args: Namespace) -> tuple[pd.DataFrame, str | None]:
         raise ValueError(f"name the column to predict with --target; the columns are {listing(frame, 100)}")
     args.target = named or [frame.columns[-1]]
     for flag in ("target", "text", "ignore"):
-        setattr(
-            args, flag, list(dict.fromkeys(find_column(frame, name) for name in getattr(args, flag) or ()))
-        )
+        found = [find_column(frame, name) for name in getattr(args, flag) or ()]
+        setattr(args, flag, list(dict.fromkeys(found)))
     for flag in ("group", "time"):
         setattr(args, flag, getattr(args, flag) and find_column(frame, getattr(args, flag)))
     if {args.group, args.time} & {*args.target}:
@@ -122,13 +121,8 @@ def train(args: Namespace, report: Report) -> None:
     _list_columns(estimator.columns_ | left_out, importances, report)
     report.say(f"Trained on {count(trained, 'row')} in {seconds:.2f} s")
     classes = None if model.classes is None else model.classes.tolist()
-    report.facts |= {
-        "task": args.task,
-        "target": model.metadata["target"],
-        "classes": classes,
-        "seed": args.seed,
-    }
-    report.facts |= {"train_rows": trained, "train_seconds": seconds, "split": split.kind}
+    report.facts |= {"task": args.task, "target": model.metadata["target"], "classes": classes}
+    report.facts |= {"seed": args.seed, "train_rows": trained, "train_seconds": seconds, "split": split.kind}
     if share:
         report.say(split.heading)
         predicted = model.predictor.predict(model.schema.read(X[split.held]), args.threads)
@@ -143,7 +137,6 @@ def train(args: Namespace, report: Report) -> None:
         if classes is None:
             plots.draw_numbers(args.plot, title, truth, predicted, list(y), importances)
         else:
-            plots.draw_classes(
-                args.plot, title, truth, predicted, classes, targets.positive(model), importances
-            )
+            positive = targets.positive(model)
+            plots.draw_classes(args.plot, title, truth, predicted, classes, positive, importances)
         report.say(f"Drew {args.plot}")

@@ -39,9 +39,8 @@ def _measures(add: _Doubles, code: encoding.Encoding, measures: str) -> list[str
     if len(code.gaps):
         parts.append(add.graph.columns(missing, code.gaps))
     if len(code.ramped):
-        ramps = add.clip(
-            add("Div", add("Sub", add.graph.columns(x, code.ramped), code.starts), code.spans), 0, 1
-        )
+        risen = add("Sub", add.graph.columns(x, code.ramped), code.starts)
+        ramps = add.clip(add("Div", risen, code.spans), 0, 1)
         parts.append(add("Mul", add("Sub", ramps, code.at_center), encoding.RAMP_HEIGHT))
     return [add.graph.cast(part, np.float32) for part in parts]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..io import files
 from .onnx_graph import Graph, add_link, add_network
-from .sources import network_of
+from .sources import TABULAR, network_of
 
 
 def to_onnx(model: Any, path: files.FilePath | None = None) -> Any:
@@ -14,7 +14,7 @@ def to_onnx(model: Any, path: files.FilePath | None = None) -> Any:
     `predict_proba`, or "predictions", with a column for each output. A table model has an input
     for each column.
     """
-    if any(kind.__name__ in ("TabularClassifier", "TabularRegressor") for kind in type(model).__mro__):
+    if any(kind.__name__ in TABULAR for kind in type(model).__mro__):
         from .onnx_table import table_graph  # which imports pandas
 
         proto = table_graph(model)

@@ -131,9 +131,8 @@ def _activate(graph: Graph, layer: Dense, x: str) -> str:
     if name == "leaky_relu" and single:
         return graph.apply("LeakyRelu", x, alpha=layer.negative_slope)
     if name == "leaky_relu":  # LeakyRelu's slope is a float32 attribute
-        return graph.apply(
-            "Max" if layer.negative_slope < 1 else "Min", x, graph.apply("Mul", x, layer.negative_slope)
-        )
+        sloped = graph.apply("Mul", x, layer.negative_slope)
+        return graph.apply("Max" if layer.negative_slope < 1 else "Min", x, sloped)
     return x if name is None else graph.apply(_ACTIVATIONS[name], x)
 
 

@@ -12,10 +12,10 @@ from ..spec.losses import Loss
 from ..spec.network import Spec
 from .network import Network, Step
 
+TABULAR = ("TabularClassifier", "TabularRegressor")  # by name, since importing them imports pandas
 _ADVICE = {
     "BaseSearchCV": "export its `best_estimator_`",
-    "TabularClassifier": "its column handling is not a network; `to_onnx` takes it, outside a pipeline",
-    "TabularRegressor": "its column handling is not a network; `to_onnx` takes it, outside a pipeline",
+    **dict.fromkeys(TABULAR, "its column handling is not a network; `to_onnx` takes it, outside a pipeline"),
     "Module": "convert it first with `fastmlp.from_torch`",
 }
 
@@ -42,12 +42,10 @@ def network_of(source: Any) -> Network:
     network = _read(_estimator(final).to_model())
     network.scaling[:0] = [step for scaler in scalers for step in _scaling(scaler)]
     first = scalers[0] if scalers else final
-    for name, owner, attribute in (
-        ("classes", final, "classes_"),
-        ("feature_names", first, "feature_names_in_"),
-    ):
-        if hasattr(owner, attribute):
-            network.names[name] = np.asarray(getattr(owner, attribute)).tolist()
+    if hasattr(final, "classes_"):
+        network.names["classes"] = np.asarray(final.classes_).tolist()
+    if hasattr(first, "feature_names_in_"):
+        network.names["feature_names"] = np.asarray(first.feature_names_in_).tolist()
     if network.spec.loss.name == "binary_cross_entropy" and network.spec.outputs == 1:
         _add_first_class(network)
     return network
@@ -76,10 +74,8 @@ def _scaling(scaler: Any) -> list[Step]:
     from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
     from sklearn.utils.validation import check_is_fitted
 
-    kind = type(scaler)
-    if kind not in (StandardScaler, RobustScaler, MinMaxScaler, MaxAbsScaler) or getattr(
-        scaler, "clip", False
-    ):
+    kind, clips = type(scaler), getattr(scaler, "clip", False)
+    if clips or kind not in (StandardScaler, RobustScaler, MinMaxScaler, MaxAbsScaler):
         raise TypeError(
             f"cannot export a Pipeline with a {kind.__name__}: only scalers that do not clip can be "
             "exported. Export `pipeline[-1]` and feed it `pipeline[:-1].transform(X)`"

@@ -14,8 +14,8 @@ from .torch_export import MODULES
 from .torch_tables import ADVICE, is_table, pieces_of
 
 LAST_MODULES = ("Softmax", "LogSoftmax")
-_MODULES = ("Linear", "BatchNorm1d", "LayerNorm", *MODULES.values(), "Dropout", *LAST_MODULES)
-_SUPPORTED = (*_MODULES, "Flatten", "Identity")
+_IDLE = ("Flatten", "Identity")
+_SUPPORTED = ("Linear", "BatchNorm1d", "LayerNorm", *MODULES.values(), "Dropout", *LAST_MODULES, *_IDLE)
 _ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "truediv", "div": "truediv"}
 # Functions and methods, as the modules that do the same.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -65,13 +65,10 @@ def _kind(module: Any) -> str | None:
     """The supported class whose `forward` a module has. A subclass may differ in all else."""
     if nn.utils.parametrize.is_parametrized(module):
         return None
-    classes = {name: getattr(nn, name) for name in _SUPPORTED}
-    same = (
-        name
-        for name, cls in classes.items()
-        if isinstance(module, cls) and type(module).forward is cls.forward
-    )
-    return next(same, None)
+    for name in _SUPPORTED:
+        if isinstance(module, cls := getattr(nn, name)) and type(module).forward is cls.forward:
+            return name
+    return None
 
 
 def _trace(root: Any) -> Any:
@@ -130,7 +127,7 @@ def chain_of(network: Any) -> list[Link]:
             raise link.refusal("only start_dim=1 with end_dim=-1 keeps one row a sample")
         if getattr(link.content, "inplace", False) and _is_shared(chain):
             raise link.refusal("with inplace=True it also changes the value that a skip adds")
-        if link.kind not in ("Flatten", "Identity"):
+        if link.kind not in _IDLE:
             chain.append(link)
         current = node
     return chain

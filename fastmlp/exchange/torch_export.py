@@ -18,12 +18,7 @@ MODULES = {
     "silu": "SiLU",
     "gelu": "GELU",
 }
-_NORM_NAMES = {
-    "gamma": "weight",
-    "beta": "bias",
-    "running_mean": "running_mean",
-    "running_var": "running_var",
-}
+_NORM_NAMES = {"gamma": "weight", "beta": "bias"}  # the running statistics keep theirs
 
 
 def to_torch(model: Any) -> Any:
@@ -70,7 +65,8 @@ def _layer(torch: Any, layer: Dense, state: State, dtype: Any) -> list[Any]:
     with torch.no_grad():
         modules[0].weight.copy_(tensors.pop("weight").T)
         for name, tensor in tensors.items():
-            (modules[0].bias if name == "bias" else getattr(modules[1], _NORM_NAMES[name])).copy_(tensor)
+            owner = modules[0] if name == "bias" else modules[1]
+            getattr(owner, _NORM_NAMES.get(name, name)).copy_(tensor)
     if layer.activation is not None:
         settings = (layer.negative_slope,) if layer.activation == "leaky_relu" else ()
         modules.append(getattr(nn, MODULES[layer.activation])(*settings))

@@ -124,12 +124,8 @@ class Builder:
             return
         state = self._enter(NORM)
         gamma *= np.sqrt((variance + EPS) / (variance + module.eps))
-        state |= {
-            "gamma": gamma,
-            "beta": beta,
-            "running_mean": mean - state.pop("bias"),
-            "running_var": variance,
-        }
+        mean -= state.pop("bias")
+        state |= {"gamma": gamma, "beta": beta, "running_mean": mean, "running_var": variance}
         self._set(batch_norm=True)
 
     def _layer_norm(self, link: Link) -> None:
@@ -137,10 +133,8 @@ class Builder:
         if len(module.normalized_shape) != 1 or module.eps <= 0:
             raise link.refusal("it must normalise one dimension, with an eps above 0")
         self._expect(link, module.normalized_shape[0])
-        state, gain = (
-            self._enter(NORM),
-            (EPS / module.eps) ** 0.5,
-        )  # another eps is another scale of its input
+        state = self._enter(NORM)
+        gain = (EPS / module.eps) ** 0.5  # another eps is another scale of its input
         state |= {name: state[name] * gain for name in ("weight", "bias")}
         state |= {"gamma": self._vector(module.weight, 1.0), "beta": self._vector(module.bias, 0.0)}
         self._set(layer_norm=True)

@@ -86,7 +86,8 @@ def write(path: FilePath, kind: str, header: dict[str, Any], arrays: State) -> N
     for name in sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)):  # keeps each one aligned
         array = np.ascontiguousarray(arrays[name])
         code = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-        index[name] = {"dtype": code, "shape": array.shape, "data_offsets": (end, end := end + array.nbytes)}
+        index[name] = {"dtype": code, "shape": array.shape, "data_offsets": (end, end + array.nbytes)}
+        end += array.nbytes
         parts.append(array.reshape(-1).data)
     text = json.dumps(index, separators=(",", ":")).encode()
     if len(text) > MAX_HEADER_BYTES:
@@ -106,11 +107,7 @@ def _opened(path: FilePath) -> Iterator[tuple[Any, dict[str, str]]]:
             if metadata.get("format") != "fastmlp":
                 raise ValueError("it is a safetensors file, but fastmlp did not write it")
             if not 1 <= (version := int(metadata["format_version"])) <= FORMAT_VERSION:
-                advice = (
-                    "a newer fastmlp wrote it, so upgrade"
-                    if version > FORMAT_VERSION
-                    else "no release wrote that"
-                )
+                advice = "a newer fastmlp wrote it, so upgrade" if version > 0 else "no release wrote that"
                 raise ValueError(f"it has format version {version}: {advice}")
             yield file, metadata
     except SafetensorError as error:

@@ -1,6 +1,7 @@
 """The IDX array format of MNIST, gzipped or not."""
 
 import gzip
+import io
 import math
 import os
 import struct
@@ -11,14 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_BYTES = 2**30
-GZIP_MAGIC = b"\x1f\x8b"
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def unpacked(file: io.BufferedReader) -> io.BufferedIOBase:
+    """The file's content, whether it is gzipped or not."""
+    return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
 
 
 def read_idx(path: str | os.PathLike[str]) -> NDArray[Any]:
     """Read an IDX file of at most 1 GiB unpacked. A damaged or foreign file raises `ValueError`."""
     with open(path, "rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
+        stream = unpacked(file)
         try:
             zero, code, ndim = struct.unpack(">HBB", stream.read(4))
             if zero or code not in _DTYPES or not 1 <= ndim <= 4:

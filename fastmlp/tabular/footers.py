@@ -41,11 +41,10 @@ def without_notes(data: bytes, start: int, layout: Layout) -> bytes:
         row = next(iter(split_rows([line], layout.separator)[0]), [""]) or [""]
         remark = not signed and _REMARK.match(line.lstrip('"')) and (usual > 2 or len(row) == 1)
         prose = len(row) < usual and not re.search(rf"(?! ){re.escape(layout.separator)}(?! )", line)
+        lone_text = not any(row[1:]) and (remark or len(row) == 1 or len(row[0].split()) > 2)
         if not any(row):  # sentences that a blank row parts from the table
             cut = top if usual > 2 else cut
-        elif (remark and prose) or (
-            not any(row[1:]) and (remark or len(row) == 1 or len(row[0].split()) > 2)
-        ):
+        elif (remark and prose) or lone_text:
             misplaced = 0 in layout.typed and not re.match(r"\W{0,2}\d", row[0])
             top, cut = begin, begin if remark or misplaced else cut
         else:

@@ -5,13 +5,7 @@ from typing import Any
 from .schema import Schema
 
 _FIELDS = ("name", "phrase", "levels", "flagged", "table", "strays", "words")
-_KINDS = {
-    "column": "ignored",
-    "number": "measure",
-    "date": "measure",
-    "clock": "measure",
-    "mostly": "measure",
-}
+_KINDS = {"column": "ignored"} | dict.fromkeys(("number", "date", "clock", "mostly"), "measure")
 
 
 def upgrade(readers: list[Any], named: bool, metadata: dict[str, Any]) -> Schema:
@@ -22,10 +16,8 @@ def upgrade(readers: list[Any], named: bool, metadata: dict[str, Any]) -> Schema
     for reader in readers:
         old = reader if isinstance(reader, dict) else {"kind": type(reader).__name__.lower(), **vars(reader)}
         holds = old.get("holds", old["kind"])
-        column = {
-            "kind": _KINDS.get(old["kind"], old["kind"]),
-            **{key: old[key] for key in _FIELDS if key in old},
-        }
+        column = {key: old[key] for key in _FIELDS if key in old}
+        column["kind"] = _KINDS.get(old["kind"], old["kind"])
         if holds in ("number", "coded"):  # it dropped any unit
             decimal = old.get("decimal") or old.get("convention") or conventions.get("decimal")
             column["form"] = {"kind": "numbers", "decimal": decimal, "unit": None}

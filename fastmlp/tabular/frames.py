@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-MOST_COLUMNS = 20_000
+MAX_COLUMNS = 20_000
 
 
 def listing(names: Iterable[Any], most: int = 20) -> str:
@@ -97,8 +97,8 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
         X = X.infer_objects()
     if 0 in X.shape:
         raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} columns")
-    if X.shape[1] > MOST_COLUMNS:
-        raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {MOST_COLUMNS:,}")
+    if X.shape[1] > MAX_COLUMNS:
+        raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}")
     return X.set_axis([str(label) for label in X.columns], axis=1), named
 
 

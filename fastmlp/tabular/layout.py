@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
+from .frames import MAX_COLUMNS
 from .values import MISSING_WORDS, SYMBOLS, CellError, amount, moment, plain
 
-MAX_COLUMNS = 20_000
 _MAX_TITLE_ROWS = 30
 
 
@@ -24,11 +24,10 @@ class Layout(NamedTuple):
 def _kind(cell: str) -> str:
     """Whether the cell is written as a "number" or a "date", or as neither."""
     found = amount(plain(cell))
-    is_name = found and (
-        found.unit not in SYMBOLS if found.unit_first else found.unit.isalpha() and " " not in cell
-    )
-    if found and not is_name:  # as are Q1 and 1st
-        return "number"
+    if found:
+        is_name = found.unit not in SYMBOLS if found.unit_first else found.unit.isalpha() and " " not in cell
+        if not is_name:  # as are Q1 and 1st
+            return "number"
     try:
         return "date" if re.search(r"\d", cell) and moment(cell, True) else ""
     except CellError:
@@ -135,10 +134,10 @@ def _is_header(
     counts = [int(name) for name in over if re.fullmatch("[0-9]{1,4}", name)]
     if len(counts) < len(over) or counts != list(range(counts[0], counts[0] + len(counts))):
         return False
-    no_years = not any(re.fullmatch(r"\d{4}", cell) for row in below for cell in _at(row, typed))
-    return (len(counts) > 1 and counts[0] == 0) or (
-        1900 <= counts[0] <= 2100 and (no_years or len(counts) > 1)
-    )
+    in_years = 1900 <= counts[0] <= 2100
+    if len(counts) > 1:
+        return counts[0] == 0 or in_years
+    return in_years and not any(re.fullmatch(r"\d{4}", cell) for row in below for cell in _at(row, typed))
 
 
 def split_rows(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:

@@ -18,17 +18,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..io.idx import GZIP_MAGIC
+from ..io.idx import MAX_BYTES, unpacked
 from ..optional import require
 from . import columns, footers, inference, values
-from .frames import from_records, listing
-from .layout import MAX_COLUMNS, Layout, find_layout
+from .frames import MAX_COLUMNS, from_records, listing
+from .layout import Layout, find_layout
 from .values import CellError, Dates, Form, Numbers
 
 Kind = Literal["number", "date", "text"]
 Source = str | os.PathLike[str]
 
-MAX_BYTES = 2**30
 MAX_CELLS = 250_000_000
 _SAMPLE_LINES = 200
 _MAX_TYPOS = 5
@@ -107,9 +106,8 @@ def holds_names(labels: pd.Series) -> bool:
     texts = {text for text in texts if text.lower() not in values.MISSING_WORDS - {"none", "unknown"}}
     decimals = [text for text in texts if re.search(r"\.\d*[1-9]", text)]
     merges = len({text.rstrip("0") for text in decimals}) < len(decimals)
-    return len(texts) <= _FEW_LABELS and (
-        merges or any(re.search(r"[^\d\s.,eE+$€£-]", text) for text in texts)
-    )
+    worded = any(re.search(r"[^\d\s.,eE+$€£-]", text) for text in texts)
+    return len(texts) <= _FEW_LABELS and (merges or worded)
 
 
 def typed(column: pd.Series, form: Form | None, strict: bool = True) -> pd.Series:
@@ -195,11 +193,11 @@ def _read_bytes(path: Source) -> bytes:
     if path != "-" and Path(path).stat().st_size > MAX_BYTES:
         raise ValueError(too_large)
     with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
-        data = io.BytesIO()
+        stream, data = unpacked(file), io.BytesIO()
         try:
             while block := stream.read(2**22):
-                if data.write(block) and data.tell() > MAX_BYTES:
+                data.write(block)
+                if data.tell() > MAX_BYTES:
                     raise ValueError(too_large)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError("the gzip file is truncated or damaged") from error
@@ -251,12 +249,14 @@ def _read_records(data: bytes, known: Collection[str]) -> pd.DataFrame:
     """JSON Lines. Each record must have the `known` keys that any has; it may lack others."""
     records = []
     for number, line in enumerate(io.BytesIO(data), 1):
+        if not line.strip():
+            continue
         try:
-            records += [json.loads(line)] if line.strip() else []
+            records.append(json.loads(line))
+            if not isinstance(records[-1], dict):
+                raise ValueError("it is not in braces")
         except (RecursionError, ValueError) as error:
             raise ValueError(f"line {number} is not one JSON object, as in JSON Lines ({error})") from None
-        if not isinstance(records[-1] if records else {}, dict):
-            raise ValueError(f"line {number} is not one JSON object, as in JSON Lines")
     keys = dict.fromkeys(key for record in records for key in record)
     _check_size(len(records), len(keys))
     optional = dict.fromkeys(keys.keys() - _matches(keys, known).values())
@@ -287,7 +287,8 @@ def _read_text(
     plain = {i for i in plain if names[i] not in as_text}
     frame = _parse(data, start, layout, plain, point)
     if mixed := {i for i in plain if frame[i].dtype.kind not in "if"}:
-        frame = _parse(data, start, layout, plain := plain - mixed, point)
+        plain -= mixed
+        frame = _parse(data, start, layout, plain, point)
     blank = frame.isna().all(axis=1) & (len(names) > 1)
     if blank.any() and plain:  # a row of "NA" is data, and a row of nothing is not
         blank = _parse(data, start, layout, set(), point).isna().all(axis=1)
@@ -355,7 +356,8 @@ def _parse(data: bytes, start: int, layout: Layout, plain: set[int], point: str 
     # One spare column takes a trailing separator, and shows the rows that have too many cells.
     places = range(max(map(len, [layout.names, *layout.sample])) + 1)
     _check_size(0, len(places) - 1)
-    (stream := io.BytesIO(data)).seek(start)
+    stream = io.BytesIO(data)
+    stream.seek(start)
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             return pd.read_csv(

@@ -83,13 +83,18 @@ class Schema:
                     flags[row * width + start + flag] = 1
                 if not low <= value <= high:
                     unusual |= count > 1 or value == value
-        for column, down in zip(self.used, zip(*rows, strict=True), strict=True) if count > 1 else ():
-            if isinstance(column, Measure | Coded) and (doubt := values.in_doubt(column.form, down)):
-                raise doubt[1].at(column.name, doubt[0], down[doubt[0]])
+        if count > 1:
+            self._refuse_doubts(rows)
         if unusual:
             self._warn(np.reshape(found, (count, -1)).T)
         arrays = np.array(measures, float), np.frombuffer(flags, np.uint8), np.array(levels, np.int32)
         return Table(*[array.reshape(count, -1) for array in arrays])
+
+    def _refuse_doubts(self, rows: list[list[Any]]) -> None:
+        for column, cells in zip(self.used, zip(*rows, strict=True), strict=True):
+            if isinstance(column, Measure | Coded) and (doubt := values.in_doubt(column.form, cells)):
+                row, error = doubt
+                raise error.at(column.name, row, cells[row])
 
     @cached_property
     def _steps(self) -> tuple[list[tuple[Column, dict[str, Reading], int, float, float]], int]:

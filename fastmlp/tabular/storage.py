@@ -50,6 +50,5 @@ class Saved:
     def load(cls, path: files.FilePath, backend: MakeBackend = make_engine) -> "Saved":
         with files.reading(path, "tabular") as (header, arrays):
             classes = np.array(header["classes"], header["class_type"]) if "classes" in header else None
-            return cls(
-                *unpack(header, arrays, backend), classes, header.get("targets"), dict(header["metadata"])
-            )
+            schema, predictor = unpack(header, arrays, backend)
+            return cls(schema, predictor, classes, header.get("targets"), dict(header["metadata"]))
