@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.rows import Array, State
 from ..spec.layers import EPS, Dense
-from ..spec.network import require_memory
+from ..spec.memory import require_memory
 from .torch_chain import LAST_MODULES, Link, as_array
 from .torch_export import MODULES
 
