@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numba
 from numba import types
 
+from ..kernels.compiler.jit import in_compiler
 from ..spec.losses import RowLoss
 
 MOST_KEPT = 32
@@ -80,7 +81,8 @@ def _compile(function: RowLoss) -> Compiled:
         return True
 
     signature = types.int64(types.CPointer(types.float64), types.int64, types.int64)
-    return Compiled(row_loss, numba.cfunc(signature)(from_kernel))
+    with in_compiler():
+        return Compiled(row_loss, numba.cfunc(signature)(from_kernel))
 
 
 def compiled_loss(function: RowLoss) -> Compiled:

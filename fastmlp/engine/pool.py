@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from ..kernels import layout
+from ..kernels.compiler.interrupts import uninterrupted
 from ..kernels.entries import compiled, retire, serve, spin
 from ..kernels.parallel.pool import offer
 
@@ -49,7 +50,7 @@ class _Pool:
             return
         life, self.offer, self.tell_to_leave = compiled(serve), compiled(offer), compiled(retire)
         self.record.patience = self.record.patience or int(LINGER_SECONDS / self._spin_seconds())
-        with self.lock:
+        with self.lock, uninterrupted():  # a helper that started unrecorded would get a second at its seat
             for index in range(min(threads - 1, MOST_HELPERS)):
                 if index not in self.living and not self._start(index, life):
                     break

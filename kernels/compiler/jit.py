@@ -22,6 +22,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
 from . import cache
+from .interrupts import uninterrupted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -200,9 +201,17 @@ def _socket(function: Callable[..., None], arguments: Sequence[Any]) -> str:
 
 
 def plug_in(function: Callable[..., None], *arguments: Any) -> None:
-    compiled = _load_or_compile(function, arguments)
-    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    with in_compiler():
+        compiled = _load_or_compile(function, arguments)
+        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
     _SOCKETS[_socket(function, arguments)].value = address
+
+
+@contextmanager
+def in_compiler() -> Iterator[None]:
+    """One thread at a time, with Ctrl-C held off: in llvmlite's callbacks it would abort the process."""
+    with uninterrupted(), global_compiler_lock:
+        yield
 
 
 @contextmanager
@@ -220,22 +229,22 @@ def _no_collection() -> Iterator[None]:
 @functools.cache  # which also keeps the library alive, as an entry point does not
 def _load_or_compile(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     key = cache.key(function.__module__, function.__name__, *map(str, arguments))
-    with global_compiler_lock:
-        compiled = cache.load(key)
-        if compiled is None:
-            if sys.stderr is not None and sys.stderr.isatty():
-                from tqdm import tqdm  # writes above a progress bar
+    compiled = cache.load(key)
+    if compiled is None:
+        if sys.stderr is not None and sys.stderr.isatty():
+            from tqdm import tqdm  # writes above a progress bar
 
-                tqdm.write(f"fastmlp: compiling '{function.__name__}' for this CPU (once)...", sys.stderr)
-            library = _Entry(cpu_target.target_context.codegen(), function.__name__)
-            library.enable_object_caching()
-            with _no_collection():
-                compiled = _compile(function, arguments, library, release_gil=True)
-            cache.store(key, compiled)
+            tqdm.write(f"fastmlp: compiling '{function.__name__}' for this CPU (once)...", sys.stderr)
+        library = _Entry(cpu_target.target_context.codegen(), function.__name__)
+        library.enable_object_caching()
+        with _no_collection():
+            compiled = _compile(function, arguments, library, release_gil=True)
+        cache.store(key, compiled)
     return compiled
 
 
 def entry(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
     """Machine code for `function` that releases the GIL. It does not check its arguments' types."""
-    call: Callable[..., Any] = _load_or_compile(function, arguments).entry_point
+    with in_compiler():
+        call: Callable[..., Any] = _load_or_compile(function, arguments).entry_point
     return call

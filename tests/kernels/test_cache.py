@@ -24,6 +24,25 @@ from fastmlp.model import learner_of
 backend = learner_of(MLP(2, [Dense(2)])).backend
 print(backend.is_finite(np.ones((3, 2))), backend.is_finite(np.full((3, 2), np.nan)))
 """
+# Ctrl-C, just as LLVM calls back into Python: for code from the cache, or with code that it has made.
+INTERRUPT = """
+import signal
+from llvmlite.binding import ExecutionEngine
+from fastmlp.engine import own_loss, scanning
+import numpy as np
+signal.signal(signal.SIGINT, signal.default_int_handler)
+find = ExecutionEngine._find_module_ptr
+for work in (
+    lambda: scanning.is_finite(np.ones((3, 2)), "float32", 1, 1),
+    lambda: own_loss.compiled_loss(lambda z, y, grad: 2.0).call(*np.ones((3, 1))),
+):
+    ExecutionEngine._find_module_ptr = lambda *given: signal.raise_signal(signal.SIGINT) or find(*given)
+    try:
+        work()
+    except KeyboardInterrupt:
+        ExecutionEngine._find_module_ptr = find
+        print(work(), signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+"""
 FORBID_COMPILING = "from fastmlp.kernels.compiler import jit; jit._compile = None\n"
 
 
@@ -73,6 +92,10 @@ def test_four_processes_on_a_cold_cache_and_then_a_damaged_one(tmp_path):
         assert python(SCAN, NUMBA_CACHE_DIR=tmp_path) == "True False"
         assert file.read_bytes() != damaged
     assert python(FORBID_COMPILING + SCAN, NUMBA_CACHE_DIR=tmp_path) == "True False"
+
+
+def test_ctrl_c_inside_the_compiler_waits_for_its_end():
+    assert python(INTERRUPT).split() == ["True", "True", "2.0", "True"]
 
 
 def test_nowhere_to_write(tree, tmp_path):
