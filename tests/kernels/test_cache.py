@@ -6,6 +6,9 @@ import pytest
 
 from fastmlp import MLP, Dense
 from fastmlp.kernels.compiler import jit
+from fastmlp.kernels.entries import compiled
+from fastmlp.kernels.gather import gather
+from fastmlp.kernels.train import settle
 from tests.support import ROOT, check_random_run, finish, problem, python, start_python
 
 PREDICT = """
@@ -116,7 +119,10 @@ def test_a_new_architecture_compiles_nothing(monkeypatch):
     X, y = problem()
     model = MLP(6, [Dense(3)], dtype="float64")
     model.fit(X, y, 1)
+    model.partial_fit(X[:1], y[:1])
     model.predict(X)
+    for entry in settle, gather:  # these follow from the kind of data
+        compiled(entry, "float64")
     monkeypatch.setattr(jit, "_compile", None)
     monkeypatch.setattr(jit, "entry", None)
     for seed in range(16):
