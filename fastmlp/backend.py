@@ -11,6 +11,7 @@ from .spec.distortion import Distortion
 from .spec.losses import RowLoss
 from .spec.network import Spec
 
+BN_MOMENTUM = 0.1  # of the running statistics
 MOMENTS = ("moment1", "moment2")
 Gradient = Callable[[Array], Array]  # of a loss, from the last layer's output for a batch
 Sums = tuple[float, float]  # a batch's loss and hits, over its rows

@@ -1,4 +1,4 @@
-"""Everything that Numba compiles. `layout` describes the memory; `train` and `predict` are the entries."""
+"""Everything that Numba compiles. `layout` describes the memory; Python calls it through `entries`."""
 
 import hashlib
 from collections.abc import Iterator

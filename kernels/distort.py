@@ -12,14 +12,14 @@ from .compiler.vector import (
     first_lane,
     fma,
     iota,
+    keep_first,
     maximum,
     minimum,
     splat,
     truncate,
-    where,
 )
 from .input.staging import read_values, sample_at
-from .layout import Distortion
+from .layout import Matrix, Reals, Record, Source, Team, record
 from .parallel.pool import work_together
 from .parallel.team import claim
 
@@ -27,8 +27,27 @@ IMAGES = 16  # that a thread takes at a time
 DRAWS = 128  # room for an image's random numbers: six for the affine map, then two for each knot
 
 
+@record
+class Warp(Record):
+    source: Source
+    height: int
+    width: int
+    seed: int
+    rotation: float
+    zoom: float
+    shear: float
+    shift: float
+    elastic: float
+    knots: int
+    row_weights: Reals  # knots x height
+    column_weights: Reals  # knots x width, padded to whole vectors
+    output: Reals
+    scratch: Matrix  # a row for each thread
+    team: Team
+
+
 @inline
-def _copy_with_border(job: Distortion, position: int, image: Pointer, stride: int) -> None:
+def _copy_with_border(job: Warp, position: int, image: Pointer, stride: int) -> None:
     """Pixel (y, x) goes to image[(y + 1) * stride + x + 1], amid copies of the top left pixel."""
     source, lanes, like = job.source, lanes_of(image), zero(image)
     pixels = source.data + sample_at(source, position) * source.row_bytes
@@ -41,11 +60,11 @@ def _copy_with_border(job: Distortion, position: int, image: Pointer, stride: in
     for y in range(job.height):
         for x in range(0, job.width, lanes):
             values = read_values(source.kind, pixels, y * job.width + x, job.width - x, like)
-            store(image + ((y + 1) * stride + x + 1), where(iota(like) < job.width - x, values, background))
+            store(image + ((y + 1) * stride + x + 1), keep_first(values, job.width - x, background))
 
 
 @inline
-def _sample(job: Distortion, image: Pointer, stride: int, y: Vector, x: Vector) -> Vector:
+def _sample(job: Warp, image: Pointer, stride: int, y: Vector, x: Vector) -> Vector:
     y, x = minimum(maximum(y + 1.0, 0.0), job.height + 1), minimum(maximum(x + 1.0, 0.0), job.width + 1)
     top, left = truncate(y), truncate(x)
     down, right, corner = y - convert(top, y), x - convert(left, x), top * stride + left
@@ -56,7 +75,7 @@ def _sample(job: Distortion, image: Pointer, stride: int, y: Vector, x: Vector) 
 
 
 @inline
-def _warp(job: Distortion, start: int, stop: int, draws: Pointer) -> None:
+def _warp(job: Warp, start: int, stop: int, draws: Pointer) -> None:
     """Warp the images at positions `start:stop` into the same rows of the output."""
     height, width, knots = job.height, job.width, job.knots
     lanes, like = lanes_of(draws), zero(draws)
@@ -79,25 +98,21 @@ def _warp(job: Distortion, start: int, stop: int, draws: Pointer) -> None:
                     total = fma(weights, draws[6 + line * knots + knot], total)
                 store(field + line * lanes, total * job.elastic)
             across = (iota(like) + (column - middle_x)) * zoom_x
-            base_y, base_x = (
-                across * sin + (middle_y + job.shift * draws[4]),
-                across * cos + (middle_x + job.shift * draws[5]),
-            )
+            base_y = across * sin + (middle_y + job.shift * draws[4])
+            base_x = across * cos + (middle_x + job.shift * draws[5])
             for row in range(height):
                 y = base_y + (row - middle_y) * (cos * zoom_y + sin * shear)
                 x = base_x + (row - middle_y) * (cos * shear - sin * zoom_y)
                 for knot in range(knots):
                     weight = job.row_weights[knot * height + row]
-                    y, x = (
-                        fma(load(field + knot * lanes), weight, y),
-                        fma(load(field + (knots + knot) * lanes), weight, x),
-                    )
+                    y = fma(load(field + knot * lanes), weight, y)
+                    x = fma(load(field + (knots + knot) * lanes), weight, x)
                 target = job.output + ((position * height + row) * width + column)
                 store_first(target, _sample(job, image, stride, y, x), width - column)
 
 
 @kernel
-def _take_part(job: Distortion, rank: int) -> None:
+def _take_part(job: Warp, rank: int) -> None:
     while True:
         start, stop = claim(job.team, IMAGES, job.source.rows)
         if start == stop:
@@ -105,5 +120,5 @@ def _take_part(job: Distortion, rank: int) -> None:
         _warp(job, start, stop, at(job.scratch, rank, 0))
 
 
-def distort(job: Distortion, threads: int) -> None:
+def distort(job: Warp, threads: int) -> None:
     work_together(job.team, threads, address_of(_take_part, job, 0), address(job))

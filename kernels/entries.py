@@ -1,4 +1,4 @@
-"""The compiled functions that Python calls, each loaded or compiled when it is first needed."""
+"""Making entries and plugins callable. Each is loaded or compiled when it is first needed."""
 
 import functools
 import inspect
@@ -7,32 +7,11 @@ from typing import Any, get_args
 
 from numba.core import types
 
-from . import DIGEST, read_digest
+# Every entry is imported here, so that the check below comes after the last of the kernels' files is read.
+from . import DIGEST, distort, gather, lone, predict, read_digest, scan, tables, train  # noqa: F401
 from .compiler import jit
 from .compiler.memory import RecordType
-from .distort import distort
-from .gather import gather
 from .layout import Record
-from .lone import lone_step
-from .parallel.pool import retire, serve, spin
-from .predict import predict
-from .scan import scan
-from .train import settle, train
-
-__all__ = [
-    "compiled",
-    "distort",
-    "gather",
-    "lone_step",
-    "plug_in",
-    "predict",
-    "retire",
-    "scan",
-    "serve",
-    "settle",
-    "spin",
-    "train",
-]
 
 if read_digest() != DIGEST:  # the modules in memory may be a mix of old and new
     raise ImportError("fastmlp's files have changed since it was imported: restart Python")

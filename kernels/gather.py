@@ -33,10 +33,8 @@ def _copy(job: Gather, matrix: Pointer, start: int, stop: int) -> None:
     for first in range(0, columns, COLUMNS):
         count = min(COLUMNS, columns - first)
         for i in range(start, stop):
-            source, target = (
-                matrix + (picks[i] * down + first * across),
-                output + (places[i] * columns + first),
-            )
+            source = matrix + (picks[i] * down + first * across)
+            target = output + (places[i] * columns + first)
             prefetch(target + 2 * COLUMNS)
             prefetch(source + (COLUMNS + i % COLUMNS) * across)
             for column in range(count):

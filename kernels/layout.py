@@ -1,4 +1,4 @@
-"""The records that Python fills in and the kernels read.
+"""The records that Python fills in and the kernels read. One that a single entry uses is in its file.
 
 Every matrix is cut into panels: strips of columns one cache line wide (16 float32 or 8 float64
 values, the `lanes` of a vector). Element (row, column) is at
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
 
 PANEL_BYTES = 64
 BLOCK_ROWS = 256  # of a larger batch meet all the weights before the next do, so as to stay in the cache
+EPS = 1e-5  # of BatchNorm and LayerNorm
 # Narrow products: the smallest batch, the terms of an exact sum, and the range of an operand and its scale.
 NARROW_ROWS, TERMS, LARGEST, TINY = 32, 512, 2047, 1e-30
 # Products of 8-bit integers: the terms of a run, and bounds on a value, on the sum of two neighbouring
@@ -504,49 +505,3 @@ class Worker(Record):
     narrowed: Narrowed
     scratch: Reals
     padding: Counter
-
-
-@record
-class Request(Record):
-    """Inference: blocks of a job's rows, through `depth` layers and a link function."""
-
-    job: Job
-    workers: Annotated[Any, Worker]
-    by_columns: bool  # the threads share one block
-    block_rows: int
-    depth: int
-    link: int
-    output: Reals
-    width: int  # of the output
-    faults: Counter  # blocks that were not finite
-
-
-@record
-class Scan(Record):
-    """See `scan`."""
-
-    source: Source
-    columns: int
-    team: Team
-    faults: Atomic
-
-
-@record
-class Distortion(Record):
-    """Random warps of a source's images; see `distort`."""
-
-    source: Source
-    height: int
-    width: int
-    seed: int
-    rotation: float
-    zoom: float
-    shear: float
-    shift: float
-    elastic: float
-    knots: int
-    row_weights: Reals  # knots x height
-    column_weights: Reals  # knots x width, padded to whole vectors
-    output: Reals
-    scratch: Matrix  # a row for each thread
-    team: Team

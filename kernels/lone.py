@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from .compiler.jit import address_of, inline, kernel, plugin
 from .compiler.memory import address, is_set, lanes_of, load, prefetch, store, zero
 from .compiler.system import atomic_add
-from .compiler.vector import Pointer, first_lane, fma, sum_lanes
+from .compiler.vector import Pointer, fma, sum_of
 from .layout import CSR, Atomic, Ints, Reals, Record, Worker, record
 from .parallel.parts import share
 from .parallel.pool import work_together
@@ -53,8 +53,8 @@ class Lone(Record):
 
 
 @inline
-def _narrow(given: Pointer, count: int, limit: int, target: Pointer) -> bool:
-    """Copy indices. Returns whether all are below the limit."""
+def _copy_indices(given: Pointer, count: int, limit: int, target: Pointer) -> bool:
+    """Returns whether all are below the limit."""
     wrong = 0
     for i in range(count):
         target[i] = given[i]
@@ -76,7 +76,7 @@ def _accept(lone: Lone) -> bool:
     worker = lone.workers
     source, loss, rows = worker.job.source, worker.job.loss, worker.job.source.rows
     if is_set(lone.labels):
-        sound = _narrow(lone.labels, rows, worker.layers[worker.depth].units, loss.labels)
+        sound = _copy_indices(lone.labels, rows, worker.layers[worker.depth].units, loss.labels)
     else:
         sound = lone.checked or loss.ask or _within(loss.targets, rows * loss.columns, lone.low, lone.high)
     if source.kind != CSR:
@@ -85,7 +85,7 @@ def _accept(lone: Lone) -> bool:
     for row in range(rows):
         if csr.start[row] > csr.stop[row] or csr.start[0] != 0:
             return False
-    columns_fit = _narrow(lone.columns, entries, lone.inputs, csr.index)
+    columns_fit = _copy_indices(lone.columns, entries, lone.inputs, csr.index)
     return bool(sound) and columns_fit and _within(csr.value, entries, -math.inf, math.inf)
 
 
@@ -131,7 +131,7 @@ def _probe(values: Pointer, count: int) -> float:
     for i in range(0, count, 2 * lanes):
         even = fma(load(values + i), 0.0, even)
         odd = fma(load(values + min(i + lanes, count - lanes)), 0.0, odd)
-    return float(first_lane(sum_lanes(even + odd)))
+    return float(sum_of(even + odd))
 
 
 @inline
@@ -142,7 +142,7 @@ def _wait_for_all(lone: Lone, rank: int) -> None:
 
 
 @kernel
-def _save_part(lone: Lone, rank: int) -> None:
+def _transfer_part(lone: Lone, rank: int) -> None:
     _transfer(lone, rank, lone.workers.job.team.size, lone.outcome == UNDONE)
     _wait_for_all(lone, rank)
 
@@ -166,7 +166,7 @@ def lone_step(lone: Lone, threads: int, budget: int) -> None:
     job.steps.next, lone.outcome = 1, REFUSED
     if not _accept(lone):
         return
-    transfer = address_of(_save_part, lone, 0)
+    transfer = address_of(_transfer_part, lone, 0)
     work_together(job.team, threads, transfer, address(lone))
     for rank in range(lone.count):
         lone.workers[rank].input.backlog.steps = lone.owed
@@ -174,7 +174,9 @@ def lone_step(lone: Lone, threads: int, budget: int) -> None:
     train(lone.workers, threads, budget)
     for shard in range(max(job.shards.count, 1)):
         totals = job.totals + shard * TOTALS_STRIDE
-        lone.loss, lone.hits, totals[0], totals[1] = lone.loss + totals[0], lone.hits + totals[1], 0.0, 0.0
+        lone.loss += totals[0]
+        lone.hits += totals[1]
+        totals[0] = totals[1] = 0.0
     if job.steps.next == BROKEN:
         return
     work_together(job.team, threads, address_of(_scan_part, lone, 0), address(lone))

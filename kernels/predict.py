@@ -1,17 +1,32 @@
 """Entry: inference. A block of rows goes through every layer, so memory does not grow with the input."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from .compiler.jit import address_of, inline, kernel
 from .compiler.maths import exp, sigmoid
 from .compiler.memory import address, at, data_of, is_set, lanes_of, load, store_first
 from .compiler.system import atomic_add
 from .compiler.vector import Pointer, fma
-from .layout import ARGMAX, LOGISTIC, NO_LINK, SOFTMAX, Layer, Request, Worker
+from .layout import ARGMAX, LOGISTIC, NO_LINK, SOFTMAX, Counter, Job, Layer, Reals, Record, Worker, record
 from .ops.softmax import exponentiate, find_tops
 from .parallel.pool import work_together
 from .parallel.team import claim, is_aborted
 from .step import forward
+
+
+@record
+class Request(Record):
+    """Inference: blocks of a job's rows, through `depth` layers and a link function."""
+
+    job: Job
+    workers: Annotated[Any, Worker]
+    by_columns: bool  # the threads share one block
+    block_rows: int
+    depth: int
+    link: int
+    output: Reals
+    width: int  # of the output
+    faults: Counter  # blocks that were not finite
 
 
 @kernel

@@ -3,13 +3,21 @@
 from .compiler.jit import address_of, inline, kernel
 from .compiler.memory import address, lanes_of, zero
 from .compiler.system import atomic_add
-from .compiler.vector import first_lane, fma, sum_lanes
+from .compiler.vector import fma, sum_of
 from .input.staging import read_values
-from .layout import Scan, Source
+from .layout import Atomic, Record, Source, Team, record
 from .parallel.pool import work_together
 from .parallel.team import claim
 
 PIECE = 2**16  # the values that a thread takes at a time
+
+
+@record
+class Scan(Record):
+    source: Source
+    columns: int
+    team: Team
+    faults: Atomic
 
 
 @inline
@@ -22,7 +30,7 @@ def is_finite(source: Source, row: int, start: int, stop: int) -> bool:
         probe += fma(left * scale, 0.0, right * scale * 0.0)
     for column in range(whole, stop, lanes):
         probe += read_values(kind, values, column, stop - column, probe) * scale * 0.0
-    return bool(first_lane(sum_lanes(probe)) == 0.0)
+    return bool(sum_of(probe) == 0.0)
 
 
 @kernel
@@ -33,9 +41,8 @@ def _take_part(job: Scan, rank: int) -> None:
         if start == stop:
             return
         for row in range(start // columns, (stop - 1) // columns + 1):
-            if not is_finite(
-                job.source, row, max(start - row * columns, 0), min(stop - row * columns, columns)
-            ):
+            before = row * columns
+            if not is_finite(job.source, row, max(start - before, 0), min(stop - before, columns)):
                 atomic_add(job.faults, 1)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from .compiler.jit import inline
 from .compiler.memory import data_of, lanes_of, load, store, zero
-from .compiler.vector import Pointer, Vector, first_lane, fma, sqrt, sum_lanes
+from .compiler.vector import Pointer, Vector, fma, sqrt, sum_of
 from .layout import Doubles, Indices, Ints, Record, record
 
 # Matrices of other types than an entry's own.
@@ -18,7 +18,7 @@ Flags = Annotated[Any, "uint8", "matrix"]
 
 @record
 class Code(Record):
-    """An encoding."""
+    """How a table's columns become a network's input."""
 
     center: Doubles
     scale: Doubles
@@ -101,16 +101,11 @@ def _plus_square(total: Vector, difference: Vector) -> Vector:
 
 
 @inline
-def _sum(total: Vector) -> float:
-    return float(first_lane(sum_lanes(total)))
-
-
-@inline
 def _square_distance(a: Pointer, b: Pointer, width: int) -> float:
     total = zero(a)
     for i in range(0, width, lanes_of(a)):
         total = _plus_square(total, load(a + i) - load(b + i))
-    return _sum(total)
+    return float(sum_of(total))
 
 
 @inline
@@ -120,11 +115,10 @@ def _four_squares(points: Pointer, member: Pointer, width: int, squares: Pointer
     for i in range(0, width, lanes_of(points)):
         x = load(member + i)
         a, b = _plus_square(a, load(points + i) - x), _plus_square(b, load(points + width + i) - x)
-        c, d = (
-            _plus_square(c, load(points + 2 * width + i) - x),
-            _plus_square(d, load(points + 3 * width + i) - x),
-        )
-    squares[0], squares[step], squares[2 * step], squares[3 * step] = _sum(a), _sum(b), _sum(c), _sum(d)
+        c = _plus_square(c, load(points + 2 * width + i) - x)
+        d = _plus_square(d, load(points + 3 * width + i) - x)
+    squares[0], squares[step] = sum_of(a), sum_of(b)
+    squares[2 * step], squares[3 * step] = sum_of(c), sum_of(d)
 
 
 def locate(cells: Cells, X: Singles, points: Any, homes: Codes) -> None:
@@ -148,7 +142,7 @@ def _dot(a: Pointer, b: Pointer, count: int) -> float:
     total = zero(a)
     for i in range(0, count, lanes_of(a)):
         total = fma(load(a + i), load(b + i), total)
-    return _sum(total)
+    return float(sum_of(total))
 
 
 def estimate(cells: Cells, points: Any, homes: Codes, estimates: Any, repeats: Codes, scratch: Any) -> None:
@@ -165,14 +159,9 @@ def estimate(cells: Cells, points: Any, homes: Codes, estimates: Any, repeats: C
             count += 1
         members = cells.members + cell * size
         for i in range(size):
+            member = cells.points + members[i] * width
             for j in range(0, count, 4):
-                _four_squares(
-                    asked + (start + j) * width,
-                    cells.points + members[i] * width,
-                    width,
-                    squares + j * size + i,
-                    size,
-                )
+                _four_squares(asked + (start + j) * width, member, width, squares + j * size + i, size)
         for j in range(count):
             least = cells.same
             for i in range(size):

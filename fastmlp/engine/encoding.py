@@ -11,26 +11,18 @@ from .parameters import Parameters
 def _embedding(arena: Arena, parameters: Parameters, index: int, first: int) -> layout.Embedding:
     embedding, name = parameters.spec.embeddings[index], f"embedding{index}"
     record = layout.Embedding(column=embedding.column, units=embedding.units, first=first)
-    record.weight, record.weight_lines = (
-        parameters.start(f"{name}.weight"),
-        parameters.length(f"{name}.weight"),
-    )
+    record.weight = parameters.start(f"{name}.weight")
+    record.weight_lines = parameters.length(f"{name}.weight")
     if isinstance(embedding, Categorical):
         record.kind, record.count = layout.TABLE, embedding.levels
     elif isinstance(embedding, Periodic):
         record.kind, record.count = layout.PERIODIC, embedding.frequencies
-        record.frequency, record.phase = (
-            parameters.start(f"{name}.frequency"),
-            parameters.start(f"{name}.phase"),
-        )
+        record.frequency = parameters.start(f"{name}.frequency")
+        record.phase = parameters.start(f"{name}.phase")
         record.wave_lines = parameters.length(f"{name}.phase")
     else:
-        edges = np.concatenate([embedding.edges, np.full(arena.lanes, np.inf)])
-        record.kind, record.count, record.edges = (
-            layout.PIECEWISE,
-            len(embedding.edges) - 1,
-            arena.copy(edges),
-        )
+        record.kind, record.count = layout.PIECEWISE, len(embedding.edges) - 1
+        record.edges = arena.copy(np.concatenate([embedding.edges, np.full(arena.lanes, np.inf)]))
     return record
 
 
@@ -58,7 +50,5 @@ def equip_encoder(arena: Arena, encoder: layout.Encoder, backward: bool) -> None
     embeddings = (layout.Embedding * encoder.count).from_address(encoder.embeddings)
     sums = [(one.count + 1) * one.units for one in embeddings if one.kind == layout.PIECEWISE]
     lines = [one.weight_lines + 2 * one.wave_lines for one in embeddings if backward]
-    encoder.sums, encoder.gradient = (
-        arena.new(max(sums, default=0)),
-        arena.new(max(lines, default=0) * arena.lanes),
-    )
+    encoder.sums = arena.new(max(sums, default=0))
+    encoder.gradient = arena.new(max(lines, default=0) * arena.lanes)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Backend, Gradient, Sums, Totals, blend_into
+from ..backend import BN_MOMENTUM, Backend, Gradient, Sums, Totals, blend_into
 from ..data.rows import (
+    PIECE_VALUES,
     Array,
     Data,
     Rows,
@@ -29,7 +30,7 @@ from ..spec.losses import RowLoss
 from ..spec.network import Spec
 from . import buffers, scanning, sources, strategy, threads
 from .buffers import address, ceil_div
-from .gathering import gather_rows
+from .gathering import dense_rows
 from .int8 import Int8Parameters
 from .objective import describe_loss, describe_optimizer
 from .own_loss import compiled_loss
@@ -39,7 +40,6 @@ from .serving import Serving
 from .stepper import Asker, Stepper, own_copy
 from .warping import warp
 
-BN_MOMENTUM = 0.1
 SUM_ROWS = 16_384  # the rows of a step when steps only add up
 
 
@@ -166,11 +166,7 @@ class Engine(Backend):
         return all(self.is_finite(as_dense(X[rows], self.spec.dtype)) for rows in row_slices(*X.shape))
 
     def gather(self, X: Rows, rows: Array | slice) -> Array:
-        return (
-            gather_rows(X, rows, self.spec.dtype, self.threads)
-            if is_by_column(X)
-            else super().gather(X, rows)
-        )
+        return dense_rows(X, rows, self.spec.dtype, self.threads)
 
     def outputs(self, X: Rows, depth: int, link: str) -> Array | None:
         if (stepper := self._stepper) is not None and stepper.lone.owed:
@@ -214,10 +210,9 @@ class Engine(Backend):
             del plan  # free its memory first
             plan = Plan(self._parameters, chosen)
         job, source = plan.job, plan.job.source
-        described = (
-            describe_loss(job.loss, self, data, len(plan.workers), linear) if mode >= layout.SCORE else None
-        )
-        plan.inputs = sources.describe(source, data.X, data.subset), data, steps, background, described
+        plan.inputs = [data, steps, background, sources.describe(source, data.X, data.subset)]
+        if mode >= layout.SCORE:
+            plan.inputs.append(describe_loss(job.loss, self, data, len(plan.workers), linear))
         plan.targets = data.y
         source.scale, source.shift, source.center = *spec.rescale, plan.space.zeros
         if background is not None:
@@ -266,8 +261,8 @@ class Engine(Backend):
         spec, X, y, stepper = self.spec, data.X, data.y, self._stepper
         narrow = spec.precision != "full" and narrow_layers(spec, data, X.shape[0])
         function = self.loss_function and compiled_loss(self.loss_function)
-        form: Any = X.shape, X.dtype, type(X), y is None or y.shape, data.weights is None, narrow, function
-        form = form, self.threads
+        arrays = X.shape, X.dtype, type(X), y is None or y.shape, data.weights is None
+        form = arrays, narrow, function, self.threads
         if stepper is None or stepper.form != form or not stepper.load(X, y):
             self.settle()
             stepper = self._stepper = self._new_stepper(data, form, gradient is not None)
@@ -325,9 +320,8 @@ class Engine(Backend):
     def _sum_rows(self, data: Data) -> int:
         """Rows for a step that neither outlasts a turn by much nor converts too many values at once."""
         by_time = int(threads.LONG / strategy.row_seconds(self._parameters))
-        return min(
-            SUM_ROWS, max(by_time, 512), SUM_ROWS if data.direct else max(2**21 // self.spec.inputs, 1)
-        )
+        by_size = SUM_ROWS if data.direct else max(PIECE_VALUES // self.spec.inputs, 1)
+        return min(SUM_ROWS, max(by_time, 512), by_size)
 
     def score(self, data: Data) -> Totals:
         pieces = self._sum_steps(data, self._sum_rows(data))
@@ -344,9 +338,8 @@ class Engine(Backend):
         return loss, self._parameters.read(gradient, self.spec.parameter_names)
 
     def input_gradients(self, data: Data, linear: bool) -> Array:
-        plan = self._plan(
-            layout.INPUT_GRADIENT, layout.RUNNING, data, Steps(len(data), 1, scales=np.ones(1)), linear
-        )
+        one_step = Steps(len(data), 1, scales=np.ones(1))
+        plan = self._plan(layout.INPUT_GRADIENT, layout.RUNNING, data, one_step, linear)
         self._finish(plan)
         assert plan.space.input_gradient is not None
         return plan.space.input_gradient[: len(data)].reshape(len(data), -1)[:, : self.spec.inputs].copy()

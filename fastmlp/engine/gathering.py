@@ -1,12 +1,12 @@
-"""Running the kernel that takes rows out of column-major floats."""
+"""Rows in a form that the kernels can read. Column-major floats have a kernel for it."""
 
 import ctypes
 
 import numpy as np
 
-from ..data.rows import Array
-from ..kernels.entries import compiled, gather
-from ..kernels.gather import Gather
+from ..data.rows import Array, Rows, as_dense, is_by_column
+from ..kernels.entries import compiled
+from ..kernels.gather import Gather, gather
 from . import threads
 from .buffers import address
 from .pool import POOL
@@ -14,8 +14,10 @@ from .pool import POOL
 SECONDS_A_VALUE = 5e-10
 
 
-def gather_rows(X: Array, rows: Array | slice, dtype: str, most_threads: int | None) -> Array:
-    """X[rows] in C order. The rows are read in the order in which they lie."""
+def dense_rows(X: Rows, rows: Array | slice, dtype: str, most_threads: int | None) -> Array:
+    """X[rows] as an array. The rows of a column-major matrix are read in the order in which they lie."""
+    if not is_by_column(X):
+        return as_dense(X[rows], dtype)
     picks = np.arange(*rows.indices(len(X))) if isinstance(rows, slice) else rows.astype(np.int64)
     places = np.arange(len(picks))
     if not isinstance(rows, slice):  # one sort of both is several times faster than argsort
@@ -27,7 +29,6 @@ def gather_rows(X: Array, rows: Array | slice, dtype: str, most_threads: int | N
     setattr(job, "singles" if X.dtype == np.float32 else "doubles", address(X))
     job.rows, job.columns = output.shape
     job.row_stride, job.column_stride = (stride // X.itemsize for stride in X.strides)
-    compiled(gather, dtype)(
-        ctypes.addressof(job), threads.reserved(most_threads, output.size * SECONDS_A_VALUE)
-    )
+    count = threads.reserved(most_threads, output.size * SECONDS_A_VALUE)
+    compiled(gather, dtype)(ctypes.addressof(job), count)
     return output

@@ -41,7 +41,8 @@ def describe_optimizer(backend: Backend, stride: int) -> layout.Optimizer:
         rule.kind, rule.eps = layout.ADAM, max(optimizer.eps, 1e-30)
         rule.beta1, rule.beta2 = optimizer.betas
     elif optimizer.momentum or conventions.penalty:
-        rule.kind, rule.beta1 = layout.NESTEROV if optimizer.nesterov else layout.MOMENTUM, optimizer.momentum
+        rule.kind = layout.NESTEROV if optimizer.nesterov else layout.MOMENTUM
+        rule.beta1 = optimizer.momentum
     norm_rate = optimizer.lr if optimizer.norm_lr is None else optimizer.norm_lr
     return layout.Optimizer(
         rule, norm_rate, optimizer.weight_decay, conventions.penalty, conventions.late_eps

@@ -9,10 +9,10 @@ import numpy as np
 from ..backend import Totals, loss_failure
 from ..data.rows import Array
 from ..kernels import layout
-from ..kernels.entries import compiled, plug_in, train
+from ..kernels.entries import compiled, plug_in
 from ..kernels.ops.clipping import PIECE_LINES, clip_gradient
 from ..kernels.parallel.shards import TOTALS_STRIDE
-from ..kernels.train import BROKEN
+from ..kernels.train import BROKEN, train
 from . import threads
 from .buffers import address
 from .parameters import Parameters
@@ -39,9 +39,8 @@ class Plan:
         if clips:
             plug_in(clip_gradient, space.dtype)
             lines = parameters.size // space.lanes
-            job.clip = layout.Clip(
-                0, address(gradients), lines, space.new(lines // PIECE_LINES + 1, np.float64)
-            )
+            squares = space.new(lines // PIECE_LINES + 1, np.float64)
+            job.clip = layout.Clip(gradient=address(gradients), lines=lines, squares=squares)
         totals = space.array(max(shards, 1) * TOTALS_STRIDE, np.float64)
         self.totals = totals.reshape(-1, TOTALS_STRIDE)[:, :2]
         self.penalties = space.array(parameters.squares[-1], np.float64)
@@ -55,16 +54,15 @@ class Plan:
         self.address = ctypes.addressof(self.workers)
         # Whether masks pay for the zeros of ReLU and dropout differs by CPU more than a formula can tell.
         layers = ((layout.Layer * len(space.panels)).from_address(worker.layers) for worker in workers)
-        self.masks, self.maskable = (
-            threads.Toggle(),
-            [one for own in layers for one in own[1:] if one.has_zeros],
-        )
+        self.maskable = [one for own in layers for one in own[1:] if one.has_zeros]
+        self.masks = threads.Toggle()
         self.targets: Array | None = None
-        self.inputs: object = None  # keeps alive the arrays that the job points to
+        self.inputs: list[object] = []  # keeps alive the arrays that the job points to
 
     def turn(self) -> None:
         """One compiled call."""
-        steps, team, (count, rows) = self.job.steps, self.job.team, self.governor.choose()
+        steps, team = self.steps, self.job.team
+        count, rows = self.governor.choose()
         POOL.reserve(count)
         if trial := bool(self.maskable) and self.masks.is_due(count):
             self._use_masks(not self.masks.on)
@@ -111,4 +109,4 @@ class Plan:
                 rows = job.source.rows if steps.next == steps.count else steps.next * steps.batch_size
                 penalty = float(self.penalties.sum()) if penalised else 0.0
                 yield Totals(rows, loss + penalty, hits, penalty)
-        self.inputs = self.targets = None
+        self.inputs, self.targets = [], None

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from ..kernels import layout
 from ..kernels.compiler.interrupts import uninterrupted
-from ..kernels.entries import compiled, retire, serve, spin
-from ..kernels.parallel.pool import offer
+from ..kernels.entries import compiled
+from ..kernels.parallel.pool import offer, retire, serve, spin
 
 MOST_HELPERS = 255
 LINGER_SECONDS = 100e-6  # for which an idle helper spins before it sleeps
@@ -28,9 +28,8 @@ class _Pool:
         self.seats = (layout.Seat * MOST_HELPERS)()
         self.record = layout.Pool(ctypes.addressof(self.seats))
         self.address, self.size = ctypes.addressof(self.record), 0
-        self.in_run_until = (
-            0.0  # a call that begins by then follows the last too closely for helpers to sleep
-        )
+        # A call that begins by then follows the last too closely for helpers to sleep.
+        self.in_run_until = 0.0
         self.forget()
 
     def forget(self) -> None:

@@ -5,17 +5,18 @@ from time import perf_counter
 
 import numpy as np
 
-from ..data.rows import Array, Data, Rows, as_dense, is_by_column, is_csr, row_slices
+from ..data.rows import Array, Data, Rows, is_csr, row_slices
 from ..kernels import layout
-from ..kernels.entries import compiled, predict
+from ..kernels.entries import compiled
 from ..kernels.parallel.parts import TILE_ROWS
+from ..kernels.predict import Request, predict
 from . import sources, threads
 from .buffers import address, ceil_div
-from .gathering import gather_rows
+from .gathering import dense_rows
 from .pacing import Pacer
 from .parameters import Parameters
 from .pool import LINGER_SECONDS, POOL
-from .strategy import PATHS, row_seconds
+from .strategy import LONG_BLOCK_LINES, PATHS, row_seconds
 from .workspace import Needs, Workspace
 
 LINKS = {name: number for number, name in enumerate(layout.LINKS)}
@@ -35,7 +36,7 @@ class _Server:
         needs = Needs(layout.PREDICT, layout.FOLDED, rows, kind == CSR, masks=masks, lists=lists)
         self.space = Workspace(serving.parameters, needs)
         job = layout.Job(mode=layout.PREDICT, team=POOL.team())
-        self.request = layout.Request(job, by_columns=by_columns, block_rows=rows)
+        self.request = Request(job, by_columns=by_columns, block_rows=rows)
         self.request.job.team.hurried = by_columns
         source = self.request.job.source
         source.kind, source.center = sources.KINDS[serving.dtype], self.space.zeros
@@ -62,7 +63,7 @@ class Serving:
         self.widths, self.itemsize = spec.widths, self.dtype.itemsize
         self.no_rows = np.empty((0, 0), self.dtype)
         self.row_seconds = row_seconds(parameters)
-        self.block_rows = 96 if spec.int8_layers else 48 if parameters.lines < 16_000 else 192
+        self.block_rows = 96 if spec.int8_layers else 48 if parameters.lines < LONG_BLOCK_LINES else 192
         # Up to here threads share out each layer's columns; above, the rows, and each reads all the weights.
         self.column_rows = 15 if parameters.lines < CACHED_LINES else 31
         # The most rows that are not worth a helper who is awake, one who is asleep, and a second call.
@@ -78,9 +79,8 @@ class Serving:
         dtype, width = self.dtype, 1 if link == "argmax" else self.widths[depth]
         if not (type(X) is np.ndarray and X.dtype is dtype and X.strides[1] == self.itemsize):
             if type(X) is not np.ndarray or X.size > COPIED_VALUES:
-                return self._in_pieces(
-                    X, np.empty((X.shape[0], width), dtype), depth, LINKS[link], most_threads
-                )
+                output = np.empty((X.shape[0], width), dtype)
+                return self._in_pieces(X, output, depth, LINKS[link], most_threads)
             with np.errstate(over="ignore"):  # the kernel finds what is not finite
                 X = X.astype(dtype, order="C")
         rows, lone = len(X), False
@@ -89,7 +89,8 @@ class Serving:
             if rows > self.piece_rows:
                 return self._in_pieces(X, output, depth, LINKS[link], most_threads)
             now = perf_counter()
-            pacer, lone = self.pacers.get((rows.bit_length(), depth, most_threads)), now > POOL.in_run_until
+            lone = now > POOL.in_run_until
+            pacer = self.pacers.get((rows.bit_length(), depth, most_threads))
             if rows > self.short_rows or not (lone or (pacer and now < pacer.resume)):
                 return output if self._call(X, PLAIN, output, depth, LINKS[link], most_threads) else None
         try:
@@ -108,17 +109,14 @@ class Serving:
         rows, dtype = len(output), self.dtype
         direct = Data(X, dense=self.parameters.spec.dense_input).direct
         size = self.piece_rows * (64 if is_csr(X) else 1)
-        slices = (
-            [slice(start, start + size) for start in range(0, rows, size)] if direct else row_slices(*X.shape)
-        )
-        for part in slices:
-            if is_by_column(X):
-                piece = gather_rows(X, part, dtype.name, most_threads)
+        slices = (slice(start, start + size) for start in range(0, rows, size))
+        for part in slices if direct else row_slices(*X.shape):
+            if direct:
+                piece = X if rows <= size else X[part]
             else:
-                piece = X if direct and rows <= size else X[part] if direct else as_dense(X[part], dtype.name)
-            if not self._call(
-                piece, CSR if is_csr(piece) else DENSE, output[part], depth, link, most_threads
-            ):
+                piece = dense_rows(X, part, dtype.name, most_threads)
+            kind = CSR if is_csr(piece) else DENSE
+            if not self._call(piece, kind, output[part], depth, link, most_threads):
                 return None
         return output
 
@@ -136,10 +134,8 @@ class Serving:
         """One compiled call, on as many threads as will help."""
         rows = len(output)
         if rows > self.short_rows:
-            pacer, count = (
-                None,
-                min(threads.reserved(most_threads, rows * self.row_seconds), rows // TILE_ROWS),
-            )
+            pacer = None
+            count = min(threads.reserved(most_threads, rows * self.row_seconds), rows // TILE_ROWS)
         else:
             pacer = self._pacer(rows, depth, most_threads)
             count, began = pacer.begin()

@@ -10,9 +10,10 @@ import numpy as np
 from ..backend import Gradient, Sums
 from ..data.rows import Array, Data, Rows, is_csr
 from ..kernels import layout
-from ..kernels.entries import compiled, lone_step, plug_in, settle, train
-from ..kernels.lone import TAKEN, UNDONE, Lone
+from ..kernels.entries import compiled, plug_in
+from ..kernels.lone import TAKEN, UNDONE, Lone, lone_step
 from ..kernels.ops.own_losses import ask_for_gradient
+from ..kernels.train import settle, train
 from .buffers import address, allocate
 from .plan import Plan
 
@@ -93,10 +94,8 @@ class Stepper:
         own = self.X
         if self.csr:
             count = len(X.data)
-            fits = (
-                len(X.indptr) == len(own.indptr) and count == len(X.indices) == X.indptr[-1] <= self.entries
-            )
-            if not (fits and X.indices.dtype.kind == "i"):
+            consistent = len(X.indptr) == len(own.indptr) and count == len(X.indices) == X.indptr[-1]
+            if not (consistent and count <= self.entries and X.indices.dtype.kind == "i"):
                 return False
             own.indptr[:], self.columns[:count], own.data[:count] = X.indptr, X.indices, X.data
         else:

@@ -15,6 +15,7 @@ SECONDS_A_LINE = 0.15e-9  # roughly, for one row to meet one cache line of weigh
 THREAD_STEP_SECONDS = 3e-6  # the least share of a step that repays its barriers
 FINE_STEP_SECONDS = 40e-6  # a shorter step is seldom faster on more threads
 MOST_SHARDS, SMALL_LINES = 16, 8192
+LONG_BLOCK_LINES = 16_000  # with more weights than this, a forward pass takes longer blocks of rows
 HALVES_ROWS, HALVES_PANELS = 8, 16  # the smallest batch and input that are worth halving
 BY_ROW_PANELS = 16  # one row at a time is faster on weights by row, but a wider dense tile would be slower
 MOST_WINDOW, WINDOW_LINES = 32, 2**24  # steps, and updates of a line: a window runs without a pause
@@ -26,7 +27,7 @@ class Strategy(NamedTuple):
     shards: int  # 0: the threads share one batch
     most_threads: int
     fine: bool  # start on one thread
-    clips: bool = False  # the whole gradient is collected before the update
+    clips: bool  # the whole gradient is collected before the update
 
 
 def row_seconds(parameters: Parameters) -> float:
@@ -53,7 +54,7 @@ def _split_batch(parameters: Parameters, rows: int, backward: bool) -> tuple[int
     """The number of shards (0: none) and the rows of a block."""
     lines = parameters.size // parameters.lanes if backward else parameters.lines
     if not backward:
-        return MOST_SHARDS if rows > 128 else 1, min(rows, 64 if lines < 16_000 else 192)
+        return MOST_SHARDS if rows > 128 else 1, min(rows, 64 if lines < LONG_BLOCK_LINES else 192)
     # A shard pays for a gradient of its own, so it needs more rows the deeper the products are.
     if rows < max(64, 2 * (lines // sum(parameters.panels[1:]))) or "shards" not in PATHS:
         return 0, rows
@@ -61,7 +62,7 @@ def _split_batch(parameters: Parameters, rows: int, backward: bool) -> tuple[int
     shards = max(min(rows // least, MOST_SHARDS, 2**21 // lines), 2)
     if lines > SMALL_LINES and shards < MOST_SHARDS:  # its panels keep more threads busy
         return 0, rows
-    return 1 << shards.bit_length() - 1, block
+    return 1 << (shards.bit_length() - 1), block
 
 
 def choose(
@@ -100,10 +101,11 @@ def choose(
 
     step_seconds = (3 * rows + 16 if backward else rows) * row_seconds(parameters)
     fine = step_seconds < FINE_STEP_SECONDS
+    staged_bytes = entries * 8 + 1 if csr else block * inputs * layout.PANEL_BYTES
     most = min(
         threads.allowed(requested, threads.LONG if recurs and not fine else step_seconds * steps.count),
         1 << int(step_seconds / THREAD_STEP_SECONDS / 2).bit_length(),
-        shards or max(STAGED_BYTES // (entries * 8 + 1 if csr else block * inputs * layout.PANEL_BYTES), 2),
+        shards or max(STAGED_BYTES // staged_bytes, 2),
     )
     needs = Needs(mode, norm, block, csr, halves, window, entries, "masks" in PATHS, "lists" in PATHS, narrow)
     return Strategy(needs, shards, most, fine, clips)

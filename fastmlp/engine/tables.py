@@ -49,22 +49,14 @@ class Searcher(_Described):
     def __init__(self, **fields: Any) -> None:
         """The fields of `tables.Cells`, without counts or padding, and with slopes transposed."""
         fields |= {name: _padded(fields[name]) for name in ("projection", "centers", "points")}
-        fields |= {
-            "members": _padded(fields["members"], "edge"),
-            "slopes": _padded(fields["slopes"].swapaxes(1, 2)),
-        }
-        (count, self._outputs, self._size), self._width = fields["slopes"].shape, fields["points"].shape[1]
-        counts = {
-            "width": self._width,
-            "input_count": len(fields["inputs"]),
-            "count": count,
-            "size": self._size,
-        }
-        super().__init__(tables.Cells, **counts, **fields)
-        self._locate, self._estimate = (
-            compiled(tables.locate, "float64"),
-            compiled(tables.estimate, "float64"),
-        )
+        fields["members"] = _padded(fields["members"], "edge")
+        fields["slopes"] = _padded(fields["slopes"].swapaxes(1, 2))
+        count, self._outputs, self._size = fields["slopes"].shape
+        self._width, inputs = fields["points"].shape[1], len(fields["inputs"])
+        fields |= {"width": self._width, "input_count": inputs, "count": count, "size": self._size}
+        super().__init__(tables.Cells, **fields)
+        self._locate = compiled(tables.locate, "float64")
+        self._estimate = compiled(tables.estimate, "float64")
 
     def estimate(self, X: Array) -> tuple[Array, Array]:
         rows = len(X)
@@ -84,12 +76,8 @@ class Searcher(_Described):
 class Mixer:
     def __init__(self, pooling: Array, shares: Array, link: str) -> None:
         self._mix = compiled(tables.mix, "float64")
-        self._settings = (
-            pooling.astype(float),
-            shares[:, None].astype(float),
-            link != "identity",
-            link == "softmax",
-        )
+        exponential, normalised = link != "identity", link == "softmax"
+        self._settings = pooling.astype(float), shares[:, None].astype(float), exponential, normalised
 
     def mix(self, outputs: list[Array]) -> Array:
         rows, width = outputs[0].shape

@@ -126,9 +126,8 @@ class Workspace(Arena):
         self.parameters.describe(number - 1, layer)
         layer.norm = needs.norm if dense.batch_norm else layout.NO_NORM
         layer.dropout = dense.dropout if needs.mode == layout.TRAIN else 0
-        layer.has_zeros = (
-            needs.masks and not layer.skip and (layer.activation == layout.RELU or layer.dropout > 0)
-        )
+        makes_zeros = layer.activation == layout.RELU or layer.dropout > 0
+        layer.has_zeros = needs.masks and makes_zeros and not layer.skip
         layer.epilogue = self.bare
         if layer.norm <= layout.FOLDED:
             floor = floor_of(layout.IDENTITY if dense.layer_norm else layer.activation)

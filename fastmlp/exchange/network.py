@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.rows import Array, State
-from ..spec.layers import EPS
+from ..kernels.layout import EPS
 from ..spec.network import Spec
 
 

@@ -11,9 +11,10 @@ import fastmlp
 
 from ..data.rows import State
 from ..kernels import normal
+from ..kernels.layout import EPS
 from ..optional import require
 from ..spec.embeddings import Categorical, Embedding, Periodic
-from ..spec.layers import EPS, Dense
+from ..spec.layers import Dense
 from ..spec.network import part_of
 from .network import Network, Step, folded
 

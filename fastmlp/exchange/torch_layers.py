@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..data.rows import Array, State
-from ..spec.layers import EPS, Dense
+from ..kernels.layout import EPS
+from ..spec.layers import Dense
 from ..spec.memory import require_memory
 from .torch_chain import LAST_MODULES, Link, as_array
 from .torch_export import MODULES

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Backend, Gradient, Sums, Totals, blend_into
+from ..backend import BN_MOMENTUM, Backend, Gradient, Sums, Totals, blend_into
 from ..data.rows import Array, Data, Rows, State, Steps, row_slices, split_targets
-from ..kernels.layout import BLOCK_ROWS
+from ..kernels.layout import BLOCK_ROWS, EPS
 from ..precision import narrow_layers
 from ..spec.distortion import KNOTS, Distortion, knot_weights
-from ..spec.layers import EPS
 from ..spec.network import Spec, part_of
 from ..spec.optimizers import Adam
 from .functions import (
@@ -23,8 +22,6 @@ from .functions import (
     uniform,
 )
 from .inputs import encode
-
-MOMENTUM = 0.1
 
 
 class Reference(Backend):
@@ -67,10 +64,9 @@ class Reference(Backend):
                 z = normalized * state[f"{i}.gamma"] + state[f"{i}.beta"]
             output, slope = activate(layer, z)
             if dropout and layer.dropout:
-                draws = uniform(spec.seed, self.steps_taken * len(spec.layers) + i + 1, z.size).astype(
-                    z.dtype
-                )
-                kept = (draws.reshape(z.shape) >= layer.dropout) / z.dtype.type(1 - layer.dropout)
+                stream = self.steps_taken * len(spec.layers) + i + 1
+                draws = uniform(spec.seed, stream, z.size).astype(z.dtype).reshape(z.shape)
+                kept = (draws >= layer.dropout) / z.dtype.type(1 - layer.dropout)
                 output, slope = output * kept, slope * kept
             tape.append((x, normalized, inv_std, slope))
             x = output + tape[-layer.skip][0] if layer.skip else output
@@ -171,25 +167,23 @@ class Reference(Backend):
             scale = 1 / rows if steps.scales is None else float(steps.scales[step])
             narrow = narrow_layers(self.spec, data, min(rows, steps.batch_size))
             with np.errstate(all="ignore"):  # the caller reports divergence
-                momentum = MOMENTUM if rows > 1 else None
+                momentum = BN_MOMENTUM if rows > 1 else None
                 loss, hits, grad, tape = self._loss(
                     data, slice(start, stop), momentum=momentum, dropout=True, narrow=narrow
                 )
                 if penalty:
-                    loss += (
-                        penalty / 2 * sum(np.vdot(w, w) for name, w in self.state.items() if "weight" in name)
-                    )
+                    squares = sum(np.vdot(w, w) for name, w in self.state.items() if "weight" in name)
+                    loss += penalty / 2 * squares
                 factor = 1 if steps.rates is None else float(steps.rates[step])
-                self.update(
-                    self.backward(tape, grad * scale, rows > 1, narrow=narrow), factor, penalty * scale
-                )
+                grads = self.backward(tape, grad * scale, rows > 1, narrow=narrow)
+                self.update(grads, factor, penalty * scale)
             loss_sum, hits_sum = loss_sum + loss * scale * rows, hits_sum + hits * scale * rows
             yield Totals(stop, loss_sum, hits_sum)
 
     def _follow(self, data: Data, gradient: Gradient) -> Totals:
         rows = len(data)
         narrow = narrow_layers(self.spec, data, rows)
-        output, tape = self.forward(data.X, MOMENTUM if rows > 1 else None, dropout=True, narrow=narrow)
+        output, tape = self.forward(data.X, BN_MOMENTUM if rows > 1 else None, dropout=True, narrow=narrow)
         grad = gradient(output) * self.state.get("target.spread", 1)
         with np.errstate(all="ignore"):
             self.update(self.backward(tape, grad, rows > 1, narrow=narrow), 1, 0)
@@ -243,26 +237,18 @@ class Reference(Backend):
 
         (height, width), d = distortion.shape, distortion
         images = data.X[data.index(slice(None))].astype(float).reshape(-1, height, width)
-        y, x = np.mgrid[:height, :width] - np.array([height - 1, width - 1])[:, None, None] / 2
+        middle = np.array([height - 1, width - 1]) / 2
+        y, x = np.mgrid[:height, :width] - middle[:, None, None]
         for i, image in enumerate(images):
             draws = 2 * uniform(seed, i, 6 + 2 * KNOTS**2).astype(float) - 1
-            angle, zoom, shear = (
-                np.radians(d.rotation) * draws[0],
-                1 + d.zoom * draws[1:3],
-                d.shear * draws[3],
-            )
-            field = (
-                knot_weights(height).T
-                @ (d.elastic * draws[6:].reshape(2, KNOTS, KNOTS))
-                @ knot_weights(width)
-            )
+            angle, zoom = np.radians(d.rotation) * draws[0], 1 + d.zoom * draws[1:3]
+            shear, center = d.shear * draws[3], middle + d.shift * draws[4:6]
+            knots = d.elastic * draws[6:].reshape(2, KNOTS, KNOTS)
+            field = knot_weights(height).T @ knots @ knot_weights(width)
             down, across = zoom[0] * y, zoom[1] * x + shear * y
-            turned = (
-                np.cos(angle) * down + np.sin(angle) * across,
-                np.cos(angle) * across - np.sin(angle) * down,
-            )
-            middle = np.array([height - 1, width - 1]) / 2 + d.shift * draws[4:6]
-            places = np.array(turned) + field + middle[:, None, None]
+            cos, sin = np.cos(angle), np.sin(angle)
+            turned = np.array([cos * down + sin * across, cos * across - sin * down])
+            places = turned + field + center[:, None, None]
             image[:] = map_coordinates(image, places, order=1, mode="grid-constant", cval=image[0, 0])
         return images.reshape(len(images), -1).astype(self.spec.dtype)  # type: ignore[no-any-return]
 

@@ -11,7 +11,6 @@ from ..kernels.layout import ACTIVATIONS
 from . import options
 
 MAX_UNITS = 2**24  # a column number must be exact in float32
-EPS = 1e-5  # of BatchNorm and LayerNorm
 LEAK = 0.01
 INITS = ("auto", "he", "glorot", "torch")
 

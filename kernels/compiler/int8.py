@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from .integers import I16, ROUNDER, Dot
+from .integers import I16, LANES, ROUNDER, Dot
 from .jit import primitive
 from .memory import store
 from .target import FEATURES, INT8_FORM, TILES
@@ -42,7 +42,7 @@ def _by_register(emit: Callable[..., Any]) -> Callable[..., Any]:
     def emit_line(builder: Any, *lines: Any) -> Any:
         parts = [
             emit(builder, *(shuffle(builder, line, line, range(first, first + size)) for line in lines))
-            for first in range(0, 16, size)
+            for first in range(0, LANES, size)
         ]
         return _joined(builder, parts)
 
@@ -109,5 +109,5 @@ def store_bytes(builder: Any, pointer: Any, *lines: Any) -> None:
 def sum_halves(builder: Any, x: Any) -> Any:
     """In each lane, the sum of the lanes that `store_bytes` puts in the same half of their words."""
     for step in 1, 4, 8:
-        x = builder.fadd(x, shuffle(builder, x, x, [lane ^ step for lane in range(16)]))
+        x = builder.fadd(x, shuffle(builder, x, x, [lane ^ step for lane in range(LANES)]))
     return x

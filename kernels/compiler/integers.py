@@ -9,9 +9,10 @@ from numba.core import types
 from .jit import primitive
 from .memory import store
 from .target import TILES, VNNI
-from .vector import I32, call, constant, fma, line_of, shuffle
+from .vector import I32, across_lanes, call, constant, fma, line_of, shuffle
 
 I16 = ir.IntType(16)
+LANES = 16  # the words of a line
 ROUNDER = 1.5 * 2.0**23  # adding it leaves a small number, rounded, in the low bits
 
 binding.initialize_native_asmparser()
@@ -42,9 +43,9 @@ def _dot_pairs(builder: Any, sums: Any, a: Any, b: Any) -> Any:
         return _dot_registers(builder, sums, a, b)
     low, high = (
         _dot_registers(builder, *(shuffle(builder, x, x, half) for x in (sums, a, b)))
-        for half in (range(8), range(8, 16))
+        for half in (range(LANES // 2), range(LANES // 2, LANES))
     )
-    return shuffle(builder, low, high, range(16))
+    return shuffle(builder, low, high, range(LANES))
 
 
 DOT_PAIRS = Dot(_dot_pairs)
@@ -76,9 +77,4 @@ def grow(builder: Any, size: Any, x: Any) -> Any:
     return builder.bitcast(builder.select(builder.icmp_signed(">", new, old), new, old), size.type)
 
 
-@primitive(lambda size: size)
-def largest_lane(builder: Any, size: Any) -> Any:
-    """`grow` across the lanes, in every lane."""
-    for level in range(4):
-        size = grow(builder, size, shuffle(builder, size, size, [lane ^ (1 << level) for lane in range(16)]))
-    return size
+largest_lane = across_lanes(grow)

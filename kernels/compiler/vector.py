@@ -187,13 +187,22 @@ def iota(builder: Any, like: Any) -> Any:
     return constant(like.type, range(like.type.count))
 
 
+@primitive(_vector_among)
+def keep_first(builder: Any, x: Any, count: Any, rest: Any) -> Any:
+    """The first `count` lanes of x, then `rest`."""
+    kept = builder.fcmp_ordered("<", iota(builder, x), broadcast(builder, count, x.type))
+    return where(builder, kept, x, rest)
+
+
 @primitive(lambda x: VectorType(types.int32, x.lanes))
 def truncate(builder: Any, x: Any) -> Any:
     """The lanes as 32-bit integers, whose arithmetic wraps around."""
     return cast(builder, x, ir.VectorType(I32, x.type.count))
 
 
-def _across(combine: Callable[..., Any]) -> Callable[..., Any]:
+def across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
+    """A primitive that combines all the lanes. Every lane gets the result."""
+
     def emit(builder: Any, x: Any) -> Any:
         lanes = x.type.count
         for level in range(lanes.bit_length() - 1):
@@ -203,13 +212,19 @@ def _across(combine: Callable[..., Any]) -> Callable[..., Any]:
     return primitive(_vector_among)(emit)
 
 
-sum_lanes = _across(ir.IRBuilder.fadd)  # every lane gets the result
-max_lanes = _across(maximum)
+sum_lanes = across_lanes(ir.IRBuilder.fadd)
+max_lanes = across_lanes(maximum)
 
 
 @primitive(lambda x: x.dtype)
 def first_lane(builder: Any, x: Any) -> Any:
     return builder.extract_element(x, I32(0))
+
+
+@primitive(lambda x: x.dtype)
+def sum_of(builder: Any, x: Any) -> Any:
+    """The sum of the lanes, as a scalar."""
+    return first_lane(builder, sum_lanes(builder, x))
 
 
 @primitive(types.int64)

@@ -8,11 +8,20 @@ row, so there the background is ones and each row has a level of its own.
 
 from ..compiler.jit import inline, kernel
 from ..compiler.memory import at, lanes_of, load, store
-from ..compiler.vector import Pointer, Vector, first_lane, iota, minimum, splat, sum_lanes, true_lanes, where
+from ..compiler.vector import (
+    Pointer,
+    Vector,
+    keep_first,
+    minimum,
+    splat,
+    sum_of,
+    true_lanes,
+    where,
+)
 from ..layout import DENSE, Matrix, Operand, Worker
 from ..matmul.products import multiply_part
 
-RATIO, LARGEST = 256, 16
+MOST_RATIO, MOST_SIZE = 256, 16  # of a background: to a value that it is taken from, and by itself
 LEVEL_SHARE = 0.4  # a row's first value is its level if it fills this share of the row
 
 
@@ -22,7 +31,7 @@ def would_round_away(background: Vector, x: Vector) -> Vector:
 
     A large background is never safe, since a sample can miss the small values beside it.
     """
-    return (abs(background) > abs(x) * RATIO) | (abs(background) > LARGEST)
+    return (abs(background) > abs(x) * MOST_RATIO) | (abs(background) > MOST_SIZE)
 
 
 @kernel
@@ -46,9 +55,9 @@ def _level_of(worker: Worker, row: int) -> float:
         x = load(values + panel * stride)
         repeats += where(x == level, splat(1.0, x), 0.0)
         if panel == inputs.panels - 1:
-            x = where(iota(x) < inputs.units - panel * lanes, x, level)
+            x = keep_first(x, inputs.units - panel * lanes, level)
         smallest = minimum(smallest, abs(x))
-    common = first_lane(sum_lanes(repeats)) >= LEVEL_SHARE * inputs.units
+    common = sum_of(repeats) >= LEVEL_SHARE * inputs.units
     return float(values[0]) if common and not true_lanes(would_round_away(level, smallest)) else 0.0
 
 

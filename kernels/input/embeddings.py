@@ -10,7 +10,7 @@ import math
 from ..compiler.jit import inline, kernel
 from ..compiler.maths import sine_and_cosine
 from ..compiler.memory import at, is_set, lanes_of, load, store, zero
-from ..compiler.vector import Vector, first_lane, fma, iota, splat, sum_lanes, where
+from ..compiler.vector import Vector, fma, keep_first, splat, sum_of, where
 from ..layout import Embedding, Encoder, Layer
 
 
@@ -46,7 +46,7 @@ def _bin(pieces: Embedding, x: float) -> tuple[int, float]:
     edges, passed = pieces.edges, zero(pieces.edges)
     for edge in range(1, pieces.count, lanes_of(edges)):
         passed += where(load(edges + edge) > x, 0.0, splat(1.0, passed))
-    index = min(int(first_lane(sum_lanes(passed))), pieces.count - 1)
+    index = min(int(sum_of(passed)), pieces.count - 1)
     inside = min(max(x, edges[index]), edges[index + 1])
     return index, (inside - edges[index]) / (edges[index + 1] - edges[index])
 
@@ -90,8 +90,7 @@ def piecewise_backward(encoder: Encoder, pieces: Embedding, features: Layer, row
 def _waves(waves: Embedding, first: int, x: float) -> tuple[Vector, Vector]:
     """The sines and cosines of a vector of waves, with zeros past the last."""
     sine, cosine = sine_and_cosine(fma(load(waves.frequency + first), x, load(waves.phase + first)))
-    real = iota(sine) < waves.count - first
-    return where(real, sine, 0.0), where(real, cosine, 0.0)
+    return keep_first(sine, waves.count - first, 0.0), keep_first(cosine, waves.count - first, 0.0)
 
 
 @kernel
@@ -103,7 +102,7 @@ def periodic_forward(encoder: Encoder, waves: Embedding, features: Layer, start:
         for row in range(start, stop):
             sine, output = _waves(waves, first, x[row * lanes])[0], at(features.output, row, 0)
             for unit in range(units):
-                mixed = first_lane(sum_lanes(sine * load(weight + (unit * count + first))))
+                mixed = sum_of(sine * load(weight + (unit * count + first)))
                 output[places[unit]] = output[places[unit]] + mixed if first else mixed
 
 
@@ -122,12 +121,10 @@ def periodic_backward(encoder: Encoder, waves: Embedding, features: Layer, rows:
                 store(gradient + place, fma(sine, grad_output, load(gradient + place)))
                 grad_sine = fma(load(weight + place), grad_output, grad_sine)
             grad_turns = grad_sine * cosine * math.tau
-            grad_frequency, grad_phase = (
-                fma(grad_turns, x[row * lanes], grad_frequency),
-                grad_phase + grad_turns,
-            )
+            grad_frequency = fma(grad_turns, x[row * lanes], grad_frequency)
+            grad_phase += grad_turns
             if is_set(grad_x):
-                grad_scaled = first_lane(sum_lanes(grad_turns * load(waves.frequency + first)))
+                grad_scaled = sum_of(grad_turns * load(waves.frequency + first))
                 grad_x[column + row * lanes] += grad_scaled / encoder.spread[waves.column]
         store(gradient + (waves.weight_lines * lanes + first), grad_frequency)
         store(gradient + ((waves.weight_lines + waves.wave_lines) * lanes + first), grad_phase)

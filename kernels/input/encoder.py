@@ -2,7 +2,7 @@
 
 from ..compiler.jit import inline, plugin
 from ..compiler.memory import at, is_set, lanes_of, load, store, zero
-from ..compiler.vector import iota, where
+from ..compiler.vector import keep_first
 from ..layout import GRADIENT, PIECEWISE, TABLE, Encoder, Layer, Worker
 from ..ops.optimizers import apply
 from ..parallel.parts import share
@@ -23,9 +23,9 @@ def _standardize(encoder: Encoder, start: int, stop: int) -> None:
     for panel in range((encoder.columns + lanes - 1) // lanes):
         raw, scaled = at(encoder.raw, 0, panel), at(encoder.scaled, 0, panel)
         mean, spread = load(encoder.mean + panel * lanes), load(encoder.spread + panel * lanes)
-        real = iota(mean) < encoder.columns - panel * lanes
+        left = encoder.columns - panel * lanes
         for row in range(start, stop):
-            store(scaled + row * lanes, where(real, (load(raw + row * lanes) - mean) / spread, 0.0))
+            store(scaled + row * lanes, keep_first((load(raw + row * lanes) - mean) / spread, left, 0.0))
 
 
 @plugin
@@ -62,12 +62,8 @@ def _plain_backward(encoder: Encoder, features: Layer, rows: int) -> None:
 @plugin
 def encode_backward(worker: Worker) -> None:
     """From layer 0's `grad`, update this thread's share of the embeddings, or find the columns' gradient."""
-    encoder, features, batch, lanes = (
-        worker.input.encoder,
-        worker.layers[0],
-        worker.batch,
-        lanes_of(worker.scratch),
-    )
+    encoder, features = worker.input.encoder, worker.layers[0]
+    batch, lanes = worker.batch, lanes_of(worker.scratch)
     first, last = share(encoder.count, batch.rank, batch.sharers)
     if is_set(encoder.grad.data):
         if batch.rank:
@@ -87,10 +83,5 @@ def encode_backward(worker: Worker) -> None:
             periodic_backward(encoder, embedding, features, batch.rows)
         if worker.job.mode >= GRADIENT:
             apply(worker.rules.weight, embedding.weight, lanes, gradient, lines)
-            apply(
-                worker.rules.bias,
-                embedding.frequency,
-                lanes,
-                gradient + lines * lanes,
-                2 * embedding.wave_lines,
-            )
+            of_waves = gradient + lines * lanes  # the frequencies, then the phases
+            apply(worker.rules.bias, embedding.frequency, lanes, of_waves, 2 * embedding.wave_lines)

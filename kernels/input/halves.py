@@ -35,8 +35,9 @@ def _stage(worker: Worker, top: int, bottom: int) -> None:
     staged, batch, background = worker.layers[0].output, worker.batch, worker.input.background.row
     lanes = lanes_of(background)
     stage_rows(worker.job.source, batch.first, batch.rows, top // lanes, bottom, staged)
-    for column in range(top, bottom if is_set(background) else top, lanes):
-        store(at(staged, batch.rows, column // lanes), load(background + column))
+    if is_set(background):
+        for column in range(top, bottom, lanes):
+            store(at(staged, batch.rows, column // lanes), load(background + column))
 
 
 @kernel
@@ -45,12 +46,8 @@ def multiply_half(worker: Worker, half: int) -> None:
     top, bottom, first, last = _my_part(worker, half)
     if first >= last:
         return
-    inputs, weight, halves, rows = (
-        worker.layers[0],
-        worker.layers[1].weight,
-        worker.input.halves,
-        worker.batch.rows,
-    )
+    inputs, weight = worker.layers[0], worker.layers[1].weight
+    halves, rows = worker.input.halves, worker.batch.rows
     lanes, staged, depth, form = lanes_of(weight.data), inputs.output, bottom - top, LISTED
     if worker.job.source.kind == CSR:
         pick_columns(inputs.nonzeros, rows, top, bottom, halves.lists[half])
@@ -59,9 +56,8 @@ def multiply_half(worker: Worker, half: int) -> None:
         _stage(worker, top, bottom)
         sample = 0, rows, top // lanes, bottom // lanes
         form = choose_form(staged, sample, depth, last - first) if inputs.has_zeros else DENSE
-    x = Operand(
-        form, depth, Matrix(at(staged, 0, top // lanes), lanes, staged.panel_stride), halves.lists[half]
-    )
+    columns = Matrix(at(staged, 0, top // lanes), lanes, staged.panel_stride)
+    x = Operand(form, depth, columns, halves.lists[half])
     b = Matrix(at(weight, top, 0), weight.row_stride, weight.panel_stride)
     rows += is_set(worker.input.background.row)
     multiply_part(x, b, halves.partials[half], worker.bare, (0, rows, first, last))

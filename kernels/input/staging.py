@@ -12,7 +12,7 @@ from ..compiler.memory import (
     store,
     zero,
 )
-from ..compiler.vector import Pointer, Vector, first_lane, fma, iota, sum_lanes, where
+from ..compiler.vector import Pointer, Vector, fma, keep_first, sum_of
 from ..layout import FLOAT32, UINT8, Matrix, Source
 
 AHEAD_BYTES = 4096  # how far ahead of a shuffled read to prefetch
@@ -55,6 +55,6 @@ def stage_rows(source: Source, first: int, rows: int, top: int, columns: int, st
             prefetch(ahead + (whole + 1) * line_bytes)  # a masked load waits even for lines that it ignores
             x = read_values(kind, values, whole * lanes, left, probe) - load(center + whole * lanes)
             x = fma(x, scale, shift)
-            store(target + (whole * stride + row * lanes), where(iota(x) < left, x, 0.0))
+            store(target + (whole * stride + row * lanes), keep_first(x, left, 0.0))
             probe += x - x
-    return bool(first_lane(sum_lanes(probe)) == 0.0)
+    return bool(sum_of(probe) == 0.0)

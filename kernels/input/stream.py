@@ -11,7 +11,7 @@ Each thread keeps these vectors for its own panels.
 
 from ..compiler.jit import inline, kernel
 from ..compiler.memory import at, lanes_of, load, store, zero
-from ..compiler.vector import Pointer, first_lane, fma, sum_lanes
+from ..compiler.vector import Pointer, fma, sum_of
 from ..layout import DENSE, Axpy, Matrix, Operand, Worker
 from ..matmul.cutting import strip_end
 from ..matmul.products import multiply_transposed
@@ -25,7 +25,7 @@ def _dot_with_background(worker: Worker, values: Pointer, stride: int) -> float:
     background, lanes, total = worker.input.background.row, lanes_of(values), zero(values)
     for panel in range(worker.layers[0].panels):
         total = fma(load(values + panel * stride), load(background + panel * lanes), total)
-    return float(first_lane(sum_lanes(total)))
+    return float(sum_of(total))
 
 
 @kernel
@@ -60,11 +60,8 @@ def stream_update(worker: Worker, first: int, last: int) -> None:
     """The background's share of a step, whose staged share has been taken."""
     stream, grad, lanes = worker.input.stream, worker.layers[1].grad, lanes_of(worker.scratch)
     for panel in range(first, last):
-        change, owed, lift = (
-            load(at(grad, 0, panel)) * -worker.rules.weight.rate,
-            stream.owed + panel * lanes,
-            stream.lift + panel * lanes,
-        )
+        change = load(at(grad, 0, panel)) * -worker.rules.weight.rate
+        owed, lift = stream.owed + panel * lanes, stream.lift + panel * lanes
         store(owed, load(owed) + change)
         store(lift, fma(change, stream.overlap + stream.square, load(lift)))
     stream.steps += 1

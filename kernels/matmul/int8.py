@@ -7,15 +7,13 @@ balanced = (x - center) * factor
 import math
 
 from ..compiler.int8 import DOT_BYTES, store_bytes, sum_halves
-from ..compiler.integers import grow, largest_lane
+from ..compiler.integers import LANES, grow, largest_lane
 from ..compiler.jit import inline, plugin
 from ..compiler.memory import at, load, zero
 from ..compiler.vector import Vector, first_lane, max_lanes, maximum, splat
 from ..layout import BYTE, DENSE, INPUT_NORM, LEAST_SIZE, RUN, Int8, Layer, Matrix, Packed
 from . import tile
 from .cutting import Part, next_tiles, strip_end
-
-LANES = 16
 
 _rows = tile.generate(tile.ROWS, tile.AFFINE, DOT_BYTES)
 
@@ -54,10 +52,8 @@ def _row_scale(room: Int8, x: Matrix, row: int, last: int) -> float:
 def _round_rows(layer: Layer, rows: Matrix, start: int, stop: int) -> None:
     # Copies on the stack, which LLVM knows that no store changes.
     own, x = layer.int8, Matrix(rows.data, LANES, rows.panel_stride)
-    room, last = (
-        Int8(own.center, own.factor, own.scale, own.words, own.row_scales),
-        (layer.inputs - 1) // LANES,
-    )
+    room = Int8(own.center, own.factor, own.scale, own.words, own.row_scales)
+    last = (layer.inputs - 1) // LANES
     for row in range(start, stop):
         room.row_scales[row] = _row_scale(room, x, row, last)
     for row in range(start, stop):

@@ -4,15 +4,14 @@ Each run of TERMS terms has a scale for each row of the left operand and each co
 sum is at most 512 * 2047^2 < 2^31, so it is exact, and does not depend on who computes it.
 """
 
-from ..compiler.integers import DOT_PAIRS, grow, largest_lane, store_across, store_down
+from ..compiler.integers import DOT_PAIRS, LANES, grow, largest_lane, store_across, store_down
 from ..compiler.jit import inline, kernel, plugin
 from ..compiler.memory import at, load, store, zero
-from ..compiler.vector import Pointer, first_lane, iota, splat, where
+from ..compiler.vector import Pointer, first_lane, keep_first, splat
 from ..layout import LARGEST, TERMS, TINY, Affine, Axpy, Matrix, Narrowed, Packed
 from . import tile
 from .cutting import MOST_ROWS, Part, next_tiles
 
-LANES = 16
 # In lines, the height of a panel of words: paired across a block's rows, or paired down a run of terms.
 ACROSS_LINES, DOWN_LINES = MOST_ROWS + 1, TERMS // 2 + 1
 
@@ -29,8 +28,7 @@ def narrow_rows(room: Narrowed, a: Matrix, depth: int, start: int, stop: int) ->
         scales = room.left_scales + first * LANES // TERMS * MOST_ROWS
         for row in range(stop - start):
             values, words = at(a, start + row, 0), room.left + row * LANES
-            tail = load(values + last * stride)
-            tail = where(iota(tail) < depth - last * LANES, tail, 0.0)
+            tail = keep_first(load(values + last * stride), depth - last * LANES, 0.0)
             size = grow(splat(TINY, tail), tail)
             for panel in range(first, last):
                 size = grow(size, load(values + panel * stride))
@@ -77,9 +75,8 @@ def multiply_narrow(room: Narrowed, b: Matrix, c: Matrix, epilogue: Affine, dept
         last, start = min(done + TERMS, depth), top
         _narrow_panels(b, (done, last, panel, end), room.right, room.right_scales)
         words = Matrix(room.right + -(panel * DOWN_LINES + done // 2) * LANES, LANES, DOWN_LINES * LANES)
-        a = Packed(
-            (depth + 1) // 2, left, room.left_scales + (done // TERMS * MOST_ROWS - top), room.right_scales
-        )
+        row_scales = room.left_scales + (done // TERMS * MOST_ROWS - top)
+        a = Packed((depth + 1) // 2, left, row_scales, room.right_scales)
         while start < stop:
             height, count = next_tiles(stop - start)
             _rows(a, words, c, epilogue, done // 2, (last + 1) // 2, start, count, panel, height, end - panel)

@@ -8,7 +8,7 @@ rounded to integers, by `narrow`.
 from ..compiler.jit import kernel
 from ..compiler.memory import at, lanes_of, load, zero
 from ..compiler.target import TILES
-from ..compiler.vector import first_lane, splat, sum_lanes, where
+from ..compiler.vector import splat, sum_of, where
 from ..layout import DENSE, LISTED, MASKED, NARROW, Affine, Axpy, Matrix, Operand
 from . import tile
 from .cutting import Part, next_tiles, strip_end
@@ -36,7 +36,7 @@ def choose_form(a: Matrix, sample: Part, depth: int, panels: int) -> int:
         row = start + ((i * 40503 & 0xFFFF) * (stop - start) >> 16)  # golden-ratio steps
         line = load(at(a, row, first + i * (last - first) // SAMPLE_LINES))
         zeros += where(line == 0.0, splat(1.0, zeros), 0.0)
-    density, width = 1 - first_lane(sum_lanes(zeros)) / (SAMPLE_LINES * lanes), strip_end(0, panels, MASKED)
+    density, width = 1 - sum_of(zeros) / (SAMPLE_LINES * lanes), strip_end(0, panels, MASKED)
     # A cost for each non-zero and for each mask, in units of a dense tile's time for one value and panel.
     # Few rows also wait for their weights, which a dense tile would stream.
     each = max(width, IN_FLIGHT) + 1.5 + 3 * width / (stop - start)
@@ -55,9 +55,8 @@ def multiply(a: Operand, b: Matrix, c: Matrix, epilogue: Affine, strip: Part) ->
         multiply_narrow(a.narrowed, b, c, epilogue, depth, strip)
     elif a.form == MASKED:
         for first in range(0, depth, SPAN):
-            _row_mask(
-                a, b, c, epilogue, first, min(first + SPAN, depth), start, stop - start, panel, 1, width
-            )
+            last = min(first + SPAN, depth)
+            _row_mask(a, b, c, epilogue, first, last, start, stop - start, panel, 1, width)
     else:
         while start < stop:
             height, count = next_tiles(stop - start)

@@ -40,6 +40,7 @@ from ..layout import Affine, Axpy, Matrix, Operand, Packed
 
 ROWS, COLUMNS, ROW_MASK, COLUMN_MASK, LIST = "rows", "columns", "row_mask", "column_mask", "list"
 AFFINE, AXPY, SCATTER = "affine", "axpy", "scatter"
+OPERANDS = "a", "b", "c", "epilogue"
 SPAN = 64  # the bits of a mask. So many rows of a strip of b stay in L1
 PANELS_AHEAD, ROWS_AHEAD, ENTRIES_AHEAD = 2, 8, 6  # how early to prefetch
 
@@ -53,9 +54,8 @@ class _Tile:
         self.builder = ir.IRBuilder(function.append_basic_block())
         *operands, self.first, self.last, self.first_row, self.count, self.panel = function.args
         records = Packed if dot else Operand, Matrix, Matrix, Affine if epilogue == AFFINE else Axpy
-        self.operands = dict(
-            zip(("a", "b", "c", "epilogue"), zip(operands, records, strict=True), strict=True)
-        )
+        self.bases = dict(zip(OPERANDS, operands, strict=True))
+        self.records = dict(zip(OPERANDS, records, strict=True))
         self.reals, self.vector = real.as_pointer(), line_of(real)
         self.lanes, self.walk, self.epilogue = self.vector.count, walk, epilogue
         self.dot, self.height, self.width = dot, height, width
@@ -67,7 +67,7 @@ class _Tile:
     def field(self, path: str, of_type: Any = I64) -> Any:
         """Read on entry: LLVM cannot know that the tile's stores leave the record alone."""
         operand, *names = path.split(".")
-        (base, record), offset = self.operands[operand], 0
+        base, record, offset = self.bases[operand], self.records[operand], 0
         for name in names:
             offset += getattr(record, name).offset
             record = record.__annotations__[name]
@@ -104,9 +104,8 @@ class _Tile:
     def a_at(self, row: Any, column: Any) -> Any:
         builder, lanes = self.builder, I64(self.lanes)
         panel, stride = builder.udiv(column, lanes), builder.sub(self.field("a.matrix.panel_stride"), lanes)
-        return self.move(
-            self.move(self.move(self.field("a.matrix.data", self.reals), row, lanes), column), panel, stride
-        )
+        start = self.move(self.field("a.matrix.data", self.reals), row, lanes)
+        return self.move(self.move(start, column), panel, stride)
 
     def nonzero(self, pointer: Any) -> Any:
         return self.builder.fcmp_unordered("!=", load(self.builder, pointer), constant(self.vector, 0))
@@ -138,9 +137,8 @@ class _Tile:
         builder, row = self.builder, self.builder.add(self.field("a.depth"), number)
         for (_, j), total in self.sums.items():
             if self.dot and self.dot.offsets:
-                builder.store(
-                    builder.bitcast(load(builder, self.move(b[j], row, self.lanes)), self.term), total
-                )
+                offsets = load(builder, self.move(b[j], row, self.lanes))
+                builder.store(builder.bitcast(offsets, self.term), total)
             else:
                 builder.store(constant(self.term, 0), total)
 
@@ -251,11 +249,7 @@ class _Tile:
 
     def walk_column_mask(self, row: Any) -> None:
         builder, first, lanes = self.builder, self.first, I64(self.lanes)
-        a, lane, span = (
-            self.a_at(first, row),
-            builder.urem(row, lanes),
-            builder.sub(self.last, first),
-        )
+        a, lane, span = self.a_at(first, row), builder.urem(row, lanes), builder.sub(self.last, first)
         integers = ir.VectorType(I32, self.lanes)
         halves = [cgutils.alloca_once(builder, integers) for _ in range(2)]
         with builder.if_then(builder.icmp_signed("==", lane, I64(0))):  # the masks of a panel's columns

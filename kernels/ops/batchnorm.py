@@ -3,13 +3,12 @@
 from ..compiler.jit import inline, kernel
 from ..compiler.memory import at, lanes_of, load, store, zero
 from ..compiler.vector import Pointer, Vector, fma, maximum, sqrt, true_lanes, where
-from ..layout import BATCH, GRADIENT, Layer, Worker
+from ..layout import BATCH, EPS, GRADIENT, Layer, Worker
 from .activations import floor_of
 from .optimizers import apply_one
 
-EPS = 1e-5
 FAR = 64  # a pivot whose squared distance from the mean is this many variances would cancel them
-RUN = 256  # rows that are then summed apart: thousands of terms would each lose digits to that outlier
+RUN_ROWS = 256  # that are then summed apart: thousands of terms would each lose digits to that outlier
 
 
 @inline
@@ -45,7 +44,7 @@ def _statistics(z: Pointer, rows: int) -> tuple[Vector, Vector]:
     far = distance * distance > var * FAR
     if true_lanes(far):
         pivot = where(far, pivot + distance, pivot)
-        distance, var = _moments(z, rows, pivot, RUN)
+        distance, var = _moments(z, rows, pivot, RUN_ROWS)
     return pivot + distance, var
 
 
@@ -55,10 +54,8 @@ def batchnorm_forward(worker: Worker, layer: Layer, panel: int) -> None:
     z, output = at(layer.z, 0, panel), at(layer.output, 0, panel)
     rows, lanes = worker.batch.rows, lanes_of(z)
     column = panel * lanes
-    mean, var = running_mean, running_var = (
-        load(layer.running_mean + column),
-        load(layer.running_var + column),
-    )
+    running_mean, running_var = load(layer.running_mean + column), load(layer.running_var + column)
+    mean, var = running_mean, running_var
     if layer.norm == BATCH:
         mean, var = _statistics(z, rows)
         momentum, unbiased = worker.job.momentum, var * (rows / (rows - 1))

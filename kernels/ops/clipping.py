@@ -4,7 +4,7 @@ import math
 
 from ..compiler.jit import plugin
 from ..compiler.memory import lanes_of, load, store, zero
-from ..compiler.vector import first_lane, fma, sum_lanes
+from ..compiler.vector import fma, sum_of
 from ..layout import Worker
 from ..parallel.parts import share
 from ..parallel.team import barrier
@@ -28,7 +28,7 @@ def clip_gradient(worker: Worker) -> None:
                 store(place + shard * shards.stride, zero(place))
                 store(place, total)
             squares = fma(total, total, squares)
-        clip.squares[piece] = first_lane(sum_lanes(squares))
+        clip.squares[piece] = sum_of(squares)
     barrier(worker.member)
     square = 0.0
     for piece in range(pieces):

@@ -1,9 +1,11 @@
 """A dense layer, forward and backward. A strip of panels is finished while its product is in the cache."""
 
+from typing import Any
+
 from ..compiler.jit import inline, kernel
 from ..compiler.memory import at, is_set, lanes_of, load, store, zero
 from ..compiler.shuffles import append_nonzero, transpose
-from ..compiler.vector import fma, iota, lowest_bit, sum_lanes, true_lanes, where
+from ..compiler.vector import fma, iota, keep_first, lowest_bit, sum_lanes, true_lanes, where
 from ..layout import (
     DENSE,
     FOLDED,
@@ -55,12 +57,6 @@ def my_part(worker: Worker, layer: Layer) -> Part:
 
 
 @inline
-def _can_finish(worker: Worker, layer: Layer, part: Part) -> bool:
-    """Whether a part of a product can be finished without the others. All threads find the same."""
-    return not needs_all_rows(layer) or part[1] - part[0] == worker.batch.rows
-
-
-@inline
 def is_listed(worker: Worker, layer: Layer) -> bool:
     """One row costs what the weights that it meets cost to read, so a layer lists its non-zeros."""
     return worker.batch.rows == 1 and is_set(layer.nonzeros.value)
@@ -77,8 +73,7 @@ def _list_row(layer: Layer) -> None:
     lanes, last, index, value, count = lanes_of(values), layer.panels - 1, lists.index, lists.value, 0
     for panel in range(last):
         count = append_nonzero(load(values + panel * stride), panel * lanes, index, value, count)
-    x = load(values + last * stride)
-    x = where(iota(x) < layer.units - last * lanes, x, 0.0)
+    x = keep_first(load(values + last * stride), layer.units - last * lanes, 0.0)
     lists.stop[0] = append_nonzero(x, last * lanes, index, value, count)
 
 
@@ -86,12 +81,13 @@ def _list_row(layer: Layer) -> None:
 def prepare_input(worker: Worker, below: Layer, part: Part) -> int:
     """The form in which the output of `below` is best multiplied, for a part of the next layer's."""
     start, stop, first, last = part
-    if is_set(worker.layers[below.number + 1].int8.center):
+    layer = worker.layers[below.number + 1]
+    if is_set(layer.int8.center):
         return INT8
     if is_listed(worker, below):
         _list_row(below)
         return LISTED
-    if is_narrow(worker, worker.layers[below.number + 1]):
+    if is_narrow(worker, layer):
         return NARROW
     if not below.has_zeros:
         return DENSE
@@ -137,37 +133,44 @@ def finish_backward(worker: Worker, layer: Layer, strip: Part) -> None:
 
 
 @inline
-def _begin_block(worker: Worker, a: Operand, start: int, end: int) -> int:
-    """Make the next block of the rows `start:end` ready to be multiplied. Returns where it stops."""
-    stop = block_end(start, end)
-    if a.form == NARROW:
-        a.narrowed = worker.narrowed
-        narrow_rows(a.narrowed, a.matrix, a.depth, start, stop)
-    return stop
+def _in_strips(worker: Worker, a: Operand, layer: Layer, part: Part, product: Any, finish: Any) -> None:
+    """Call the kernels `product` and `finish` on each strip of a part of the layer's z or `grad`.
+
+    A norm whose rows are split among threads is finished only after they meet. All threads find the same.
+    """
+    start, end, first, last = part
+    fused = not needs_all_rows(layer) or end - start == worker.batch.rows
+    while start < end:
+        stop, panel = block_end(start, end), first
+        if a.form == NARROW:
+            a.narrowed = worker.narrowed
+            narrow_rows(a.narrowed, a.matrix, a.depth, start, stop)
+        while panel < last:
+            strip = start, stop, panel, strip_end(panel, last, a.form)
+            product(worker, a, layer, strip)
+            if fused:
+                finish(worker, layer, strip)
+            panel = strip[3]
+        start = stop
+    if not fused:
+        meet(worker)
+        finish(worker, layer, my_part(worker, layer))
+
+
+@inline
+def _multiply_forward(worker: Worker, x: Operand, layer: Layer, strip: Part) -> None:
+    multiply(x, layer.weight, layer.z, layer.epilogue, strip)
 
 
 @kernel
 def forward_part(worker: Worker, x: Operand, layer: Layer, part: Part) -> None:
     """z = epilogue(x @ weight), then `finish_forward`."""
-    start, end, first, last = part
-    fused = _can_finish(worker, layer, part)
-    prepare_epilogue(layer, first, last)
+    prepare_epilogue(layer, part[2], part[3])
     if x.form == INT8:
         multiply_int8(layer, x.matrix, part)
         finish_forward(worker, layer, part)
-        return
-    while start < end:
-        stop, panel = _begin_block(worker, x, start, end), first
-        while panel < last:
-            strip = start, stop, panel, strip_end(panel, last, x.form)
-            multiply(x, layer.weight, layer.z, layer.epilogue, strip)
-            if fused:
-                finish_forward(worker, layer, strip)
-            panel = strip[3]
-        start = stop
-    if not fused:
-        meet(worker)
-        finish_forward(worker, layer, my_part(worker, layer))
+    else:
+        _in_strips(worker, x, layer, part, _multiply_forward, finish_forward)
 
 
 @kernel
@@ -197,13 +200,17 @@ def _dot_with_weights(layer: Layer, below: Layer, row: int, panel: int) -> None:
 
 
 @inline
-def _transpose_weights(layer: Layer, target: Matrix, first: int, last: int) -> None:
-    """target[:, first:last] = weight.T[:, first:last]"""
-    lanes = lanes_of(target.data)
+def _multiply_backward(worker: Worker, grad: Operand, below: Layer, strip: Part) -> None:
+    """below.grad[strip] = grad @ weight.T. The scratch holds just this strip of the transposed weights."""
+    _, _, first, last = strip
+    layer, lanes = worker.layers[below.number + 1], lanes_of(worker.scratch)
+    stride = (layer.panels * lanes + 1) * lanes
+    transposed = Matrix(worker.scratch + -first * stride, lanes, stride)
     for across in range(layer.panels):
         for panel in range(first, last):
             square = at(layer.weight, panel * lanes, across)
-            transpose(square, layer.weight.row_stride, at(target, across * lanes, panel), lanes)
+            transpose(square, layer.weight.row_stride, at(transposed, across * lanes, panel), lanes)
+    multiply(grad, transposed, below.grad, worker.bare, strip)
 
 
 @kernel
@@ -216,23 +223,10 @@ def dense_backward(worker: Worker, below: Layer, layer: Layer) -> None:
                 _dot_with_weights(layer, below, row, panel)
         finish_backward(worker, below, part)
         return
-    lanes, form, fused = lanes_of(worker.scratch), DENSE, _can_finish(worker, below, part)
+    lanes, form = lanes_of(worker.scratch), DENSE
     if is_narrow(worker, layer):
         form = NARROW
     elif layer.has_zeros and layer.norm == NO_NORM:
         form = choose_form(layer.grad, (start, end, 0, layer.units // lanes), layer.units, last - first)
-    grad, stride = Operand(form, layer.units, layer.grad, layer.nonzeros), (layer.panels * lanes + 1) * lanes
-    while start < end:
-        stop, panel = _begin_block(worker, grad, start, end), first
-        while panel < last:
-            strip = start, stop, panel, strip_end(panel, last, form)
-            transposed = Matrix(worker.scratch + -panel * stride, lanes, stride)  # holds just this strip
-            _transpose_weights(layer, transposed, panel, strip[3])
-            multiply(grad, transposed, below.grad, worker.bare, strip)
-            if fused:
-                finish_backward(worker, below, strip)
-            panel = strip[3]
-        start = stop
-    if not fused:
-        meet(worker)
-        finish_backward(worker, below, my_part(worker, below))
+    grad = Operand(form, layer.units, layer.grad, layer.nonzeros)
+    _in_strips(worker, grad, below, part, _multiply_backward, finish_backward)

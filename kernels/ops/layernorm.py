@@ -2,11 +2,20 @@
 
 from ..compiler.jit import inline, plugin
 from ..compiler.memory import at, lanes_of, load, store, zero
-from ..compiler.vector import Pointer, Vector, first_lane, fma, iota, maximum, splat, sqrt, sum_lanes, where
-from ..layout import GRADIENT, Layer, Worker
+from ..compiler.vector import (
+    Pointer,
+    Vector,
+    first_lane,
+    fma,
+    keep_first,
+    maximum,
+    splat,
+    sqrt,
+    sum_lanes,
+)
+from ..layout import EPS, GRADIENT, Layer, Worker
 from ..parallel.parts import share_rows
 from .activations import activation_forward, floor_of, has_own_pass
-from .batchnorm import EPS
 from .optimizers import apply_one
 
 BLOCK_LINES = 512  # of z, whose rows are measured and then changed while they are in the cache
@@ -15,7 +24,7 @@ BLOCK_LINES = 512  # of z, whose rows are measured and then changed while they a
 @inline
 def _unpadded(layer: Layer, panel: int, x: Vector) -> Vector:
     """Zeros in the lanes past the layer's last unit."""
-    return where(iota(x) < layer.units - panel * lanes_of(layer.bias), x, 0.0)
+    return keep_first(x, layer.units - panel * lanes_of(layer.bias), 0.0)
 
 
 @inline
@@ -81,12 +90,8 @@ def layernorm_backward_columns(worker: Worker, layer: Layer, panel: int) -> None
 @plugin
 def layernorm_backward_rows(worker: Worker, layer: Layer) -> None:
     """The second half: grad = inv_std * (grad - mean(grad) - normalized * mean(grad * normalized))"""
-    batch, stride, share, lanes = (
-        worker.batch,
-        layer.grad.panel_stride,
-        1.0 / layer.units,
-        lanes_of(layer.bias),
-    )
+    batch, lanes = worker.batch, lanes_of(layer.bias)
+    stride, share = layer.grad.panel_stride, 1.0 / layer.units
     top, bottom = share_rows(batch.rows, lanes, batch.rank, batch.sharers)
     block, panels, inv_stds = _block_rows(layer), layer.panels, layer.inv_std
     lifts, tilts = worker.scratch, worker.scratch + block
@@ -97,14 +102,10 @@ def layernorm_backward_rows(worker: Worker, layer: Layer) -> None:
             total, tilt = zero(grad), zero(grad)
             for panel in range(panels):
                 place = row * lanes + panel * stride
-                total, tilt = (
-                    total + load(grad + place),
-                    fma(load(grad + place), load(normalized + place), tilt),
-                )
-            lifts[row], tilts[row] = (
-                first_lane(sum_lanes(total) * share),
-                first_lane(sum_lanes(tilt) * -share),
-            )
+                total += load(grad + place)
+                tilt = fma(load(grad + place), load(normalized + place), tilt)
+            lifts[row] = first_lane(sum_lanes(total) * share)
+            tilts[row] = first_lane(sum_lanes(tilt) * -share)
         for panel in range(panels):
             real = _unpadded(layer, panel, splat(1.0, zero(grad)))
             for row in range(rows):

@@ -5,7 +5,18 @@ import math
 from ..compiler.jit import inline, kernel
 from ..compiler.maths import exp, log
 from ..compiler.memory import at, is_set, lanes_of, load, load_first, prefetch, store, zero
-from ..compiler.vector import Pointer, Vector, first_lane, iota, maximum, minimum, splat, sum_lanes, where
+from ..compiler.vector import (
+    Pointer,
+    Vector,
+    first_lane,
+    iota,
+    keep_first,
+    maximum,
+    minimum,
+    splat,
+    sum_of,
+    where,
+)
 from ..input.staging import sample_at
 from ..layout import (
     ABSOLUTE,
@@ -37,18 +48,17 @@ def _cross_entropy(worker: Worker, layer: Layer, start: int, stop: int) -> None:
     units, panels = layer.units, layer.panels
     labels, spread = tally.label, splat(smoothing / units, zero(grad))
     for row in range(start, stop):
-        label, scale, mean = labels[row], weights[row] * loss_scale, 0.0
+        label, scale, shortfalls = labels[row], weights[row] * loss_scale, 0.0
         z, g, share = output + row * lanes, grad + row * lanes, scale / totals[row]
         for panel in range(panels):
             column = iota(spread) + panel * lanes
             target = where(column == label, spread + (1.0 - smoothing), where(column < units, spread, 0.0))
             store(g + panel * stride, load(g + panel * stride) * share - target * scale)
             if smoothing:
-                mean += first_lane(
-                    sum_lanes(where(column < units, losses[row] - load(z + panel * stride), 0.0))
-                )
+                shortfalls += sum_of(where(column < units, losses[row] - load(z + panel * stride), 0.0))
         shortfall = losses[row] - z[(label & -lanes) // lanes * stride + (label & (lanes - 1))]
-        losses[row], hits[row] = (1.0 - smoothing) * shortfall + first_lane(spread) * mean, hits[row] == label
+        losses[row] = (1.0 - smoothing) * shortfall + first_lane(spread) * shortfalls
+        hits[row] = hits[row] == label
 
 
 @inline
@@ -90,7 +100,7 @@ def _sum_of_outputs(worker: Worker, layer: Layer, start: int, stop: int) -> None
                 spread = load(loss.spread + column)
                 y = y * spread if loss.kind == LINEAR else (y - load(loss.mean + column)) / spread
             value, slope = _elementwise(loss, z, y, load(loss.parameter + column))
-            weight = where(iota(z) < left, splat(1.0, z), 0.0)
+            weight = keep_first(splat(1.0, z), left, 0.0)
             if loss.columns > units:
                 weight = load_first(given + (units + column), left)
             counts = weight > 0.0
@@ -100,8 +110,8 @@ def _sum_of_outputs(worker: Worker, layer: Layer, start: int, stop: int) -> None
                 hit = where(y > 0.5, weight, 0.0)
                 hits += where(z > 0.0, hit, weight - hit)
         tally.total[row] = 1.0
-        tally.loss[row] = first_lane(sum_lanes(total))
-        tally.hit[row] = first_lane(sum_lanes(hits)) / units
+        tally.loss[row] = sum_of(total)
+        tally.hit[row] = sum_of(hits) / units
 
 
 @inline
@@ -119,14 +129,12 @@ def loss_rows(worker: Worker, start: int, stop: int) -> None:
     for row in range(start, stop):
         sample = sample_at(source, batch.first + row)
         tally.weight[row] = weights[sample] if is_set(weights) else 1.0
-        upcoming = sample_at(
-            source, min(batch.first + batch.rows + row, source.rows - 1)
-        )  # in the next batch
+        in_next_batch = sample_at(source, min(batch.first + batch.rows + row, source.rows - 1))
         if loss.kind == CROSS_ENTROPY:
             tally.label[row] = labels[sample]
-            prefetch(labels + upcoming)
+            prefetch(labels + in_next_batch)
         else:
-            prefetch(loss.targets + upcoming * loss.columns)
+            prefetch(loss.targets + in_next_batch * loss.columns)
     if loss.kind == CROSS_ENTROPY:
         _cross_entropy(worker, layer, start, stop)
     elif loss.kind == SOFT:
@@ -148,5 +156,5 @@ def add_totals(worker: Worker, totals: Pointer, scale: float) -> None:
         value = minimum(load(tally.loss + row) + log(load(tally.total + row)), cap)
         losses += where(weight > 0.0, value * weight, 0.0)
         hits += load(tally.hit + row) * weight
-    totals[0] += scale * first_lane(sum_lanes(losses))
-    totals[1] += scale * first_lane(sum_lanes(hits))
+    totals[0] += scale * sum_of(losses)
+    totals[1] += scale * sum_of(hits)

@@ -4,7 +4,7 @@ import math
 
 from ..compiler.jit import inline, kernel
 from ..compiler.memory import lanes_of, load, on_stack, store, zero
-from ..compiler.vector import Pointer, Vector, first_lane, fma, sqrt, sum_lanes
+from ..compiler.vector import Pointer, Vector, fma, sqrt, sum_of
 from ..layout import ADAM, COLLECT, NESTEROV, PLAIN, Optimizer, Rule, Rules
 
 
@@ -48,7 +48,7 @@ def apply(rule: Rule, parameters: Pointer, step: int, gradients: Pointer, count:
             direction = fma(moment, beta1, gradient) if kind == NESTEROV else moment
         store(parameter + stride, moment)
         store(parameter, fma(direction, -rate, value * keep))
-    return float(first_lane(sum_lanes(squares)))
+    return float(sum_of(squares))
 
 
 @inline

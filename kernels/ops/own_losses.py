@@ -4,7 +4,7 @@ from ..compiler.jit import call_c, inline, plugin
 from ..compiler.maths import log
 from ..compiler.memory import at, lanes_of, load, load_first, store, zero
 from ..compiler.system import FLUSH_DENORMALS, flush_denormals, restore_float_mode
-from ..compiler.vector import Pointer, first_lane, iota, splat, sum_lanes, where
+from ..compiler.vector import Pointer, keep_first, splat, sum_of
 from ..input.staging import sample_at
 from ..layout import Matrix, Worker
 from ..parallel.team import meet
@@ -22,17 +22,18 @@ def soft_cross_entropy(worker: Worker, start: int, stop: int) -> None:
         given = loss.targets + sample_at(worker.job.source, worker.batch.first + row) * units
         likeliest, mass = 0, 0.0
         for unit in range(units):
-            likeliest, mass = unit if given[unit] > given[likeliest] else likeliest, mass + given[unit]
+            likeliest = unit if given[unit] > given[likeliest] else likeliest
+            mass += given[unit]
         share = (mass * (1.0 - loss.smoothing) + loss.smoothing) / tally.total[row]
         scale, value = tally.weight[row] * worker.batch.loss_scale, zero(tops)
         log_total = log(splat(tally.total[row], value))
         for panel in range(layer.panels):
             left, grad = units - panel * lanes, at(layer.grad, row, panel)
             target = load_first(given + panel * lanes, left) * (1.0 - loss.smoothing) + loss.smoothing / units
-            target = where(iota(target) < left, target, 0.0)
+            target = keep_first(target, left, 0.0)
             store(grad, (load(grad) * share - target) * scale)
             value += target * (tops[row] - load(at(layer.output, row, panel)) + log_total)
-        tally.loss[row], tally.total[row] = first_lane(sum_lanes(value)), 1.0
+        tally.loss[row], tally.total[row] = sum_of(value), 1.0
         tally.hit[row] = tally.hit[row] == likeliest
 
 

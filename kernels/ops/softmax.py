@@ -5,45 +5,33 @@ It takes one pass over the rows for each stage: a single row's stages would only
 
 import math
 
-from ..compiler.jit import inline, kernel
+from ..compiler.jit import kernel
 from ..compiler.maths import exp
 from ..compiler.memory import lanes_of, load, prefetch, store
 from ..compiler.vector import (
     Pointer,
-    Vector,
     first_lane,
-    iota,
+    keep_first,
     lowest_bit,
     max_lanes,
     maximum,
-    sum_lanes,
+    sum_of,
     true_lanes,
-    where,
 )
 from ..layout import Layer, Matrix
 
 AHEAD = 2  # rows. With thousands of classes, each panel of a row is on a page of its own
 
 
-@inline
-def _tail(z: Pointer, count: int) -> Vector:
-    """A row's last panel, with minus infinity after its `count` outputs."""
-    return where(iota(load(z)) < count, load(z), -math.inf)
-
-
 @kernel
 def find_tops(layer: Layer, start: int, stop: int, tops: Pointer, winners: Pointer) -> None:
     """Each row's largest output, and the first column that holds it."""
-    output, stride, last, lanes = (
-        layer.output.data,
-        layer.output.panel_stride,
-        layer.panels - 1,
-        lanes_of(tops),
-    )
+    output, stride = layer.output.data, layer.output.panel_stride
+    last, lanes = layer.panels - 1, lanes_of(tops)
     left = layer.units - last * lanes
     for row in range(start, stop):
         z = output + row * lanes
-        top = tail = _tail(z + last * stride, left)
+        top = tail = keep_first(load(z + last * stride), left, -math.inf)
         for panel in range(last):
             prefetch(z + (panel * stride + AHEAD * lanes))
             top = maximum(top, load(z + panel * stride))
@@ -58,12 +46,8 @@ def find_tops(layer: Layer, start: int, stop: int, tops: Pointer, winners: Point
 @kernel
 def exponentiate(layer: Layer, start: int, stop: int, tops: Pointer, target: Matrix, totals: Pointer) -> None:
     """target = exp(output - top), and each row's sum of that."""
-    output, stride, last, lanes = (
-        layer.output.data,
-        layer.output.panel_stride,
-        layer.panels - 1,
-        lanes_of(tops),
-    )
+    output, stride = layer.output.data, layer.output.panel_stride
+    last, lanes = layer.panels - 1, lanes_of(tops)
     left, results = layer.units - last * lanes, target.data
     for row in range(start, stop):
         z, result, top = output + row * lanes, results + row * lanes, tops[row]
@@ -71,10 +55,10 @@ def exponentiate(layer: Layer, start: int, stop: int, tops: Pointer, target: Mat
             prefetch(z + (panel * stride + AHEAD * lanes))
             prefetch(result + (panel * stride + AHEAD * lanes))
             store(result + panel * stride, exp(load(z + panel * stride) - top))
-        store(result + last * stride, exp(_tail(z + last * stride, left) - top))
+        store(result + last * stride, exp(keep_first(load(z + last * stride), left, -math.inf) - top))
     for row in range(start, stop):
         result = results + row * lanes
         total = load(result)
         for panel in range(1, last + 1):
             total += load(result + panel * stride)
-        totals[row] = first_lane(sum_lanes(total))
+        totals[row] = sum_of(total)

@@ -83,9 +83,8 @@ def update_part(worker: Worker, below: Layer, layer: Layer, rows: int, part: Par
     while start < rows:
         stop, panel = block_end(start, rows), first
         if form == NARROW:
-            narrow_left_columns(
-                x.narrowed, x.matrix, (start, stop, top // lanes, (bottom + lanes - 1) // lanes)
-            )
+            inputs = start, stop, top // lanes, (bottom + lanes - 1) // lanes
+            narrow_left_columns(x.narrowed, x.matrix, inputs)
         while panel < last:
             end = strip_end(panel, last, form)
             if form == NARROW:
@@ -114,9 +113,8 @@ def dense_update(worker: Worker, below: Layer, layer: Layer, listed: bool) -> No
         update_listed(worker, Operand(LISTED, batch.rows, below.output, below.nonzeros), layer, first, last)
         return
     by_row, lanes = weight.row_stride > weight.panel_stride, lanes_of(weight.data)
-    top, _, first, last = part = weight_part(
-        layer.inputs, lanes, layer.panels, by_row, batch.rank, batch.sharers
-    )
+    part = weight_part(layer.inputs, lanes, layer.panels, by_row, batch.rank, batch.sharers)
+    top, _, first, last = part
     if top == 0 and layer.norm == NO_NORM:
         sum_gradient(worker, layer, first, last, True)
     update_part(worker, below, layer, batch.rows, part)

@@ -93,8 +93,8 @@ def work_together(team: Team, threads: int, task: int, argument: int) -> None:
     A helper that has not begun when rank 0 is done never does, so a task that claims its work as it goes
     waits for nobody who is late.
     """
-    pool, seats, team.sleepers = team.pool, 0, 0
-    team.size, team.aborted[0], team.arrived[0], team.claimed[0] = 1, 0, 0, 0
+    pool, seats, team.size = team.pool, 0, 1
+    team.sleepers = team.aborted[0] = team.arrived[0] = team.claimed[0] = 0
     while team.size < threads and seats < pool.size:
         seat = pool.seats[seats]
         if not atomic_load(seat.gone) and compare_and_swap(seat.owner, 0, address(team)):
