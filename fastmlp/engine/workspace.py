@@ -16,7 +16,7 @@ from ..kernels.matmul.cutting import MOST_ROWS, block_end
 from ..kernels.ops.activations import floor_of, has_own_pass
 from ..kernels.ops.layernorm import layernorm_backward_columns, layernorm_backward_rows, layernorm_forward
 from ..kernels.ops.update import CHUNK, SKEW
-from ..spec.network import require_memory
+from ..spec.memory import require_memory
 from .buffers import Arena, address, ceil_div
 from .encoding import describe_encoder, equip_encoder
 from .parameters import Parameters
