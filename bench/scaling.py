@@ -145,16 +145,14 @@ def _modelled_gain(
         averaging.count_rounds(spec, replicas, epoch, 1, steps, batch_size) for epoch in range(epochs)
     )
     pause, below = 0.0, replicas
-    while (
-        below > 1
-    ):  # a level of the tree: Adam's three float32 arrays come up, and go down with the velocity
+    # On each level of the tree, Adam's three float32 arrays come up, and go down with the velocity.
+    while below > 1:
         group = math.ceil(below / averaging.FAN)
         moved = (math.ceil(below / group) - 1) * 28 * size
         pause, below = pause + ROUND_SECONDS + PARAMETER_SECONDS * size + moved / bytes_a_second, group
     alone = epochs * rows * ROW_SECONDS[hidden, batch_size]
-    return f"{alone / (alone / replicas + rounds * pause):.1f}x" + f" ({replicas} used)" * (
-        replicas < workers
-    )
+    gain = alone / (alone / replicas + rounds * pause)
+    return f"{gain:.1f}x" + f" ({replicas} used)" * (replicas < workers)
 
 
 def cost_model(options: argparse.Namespace) -> None:

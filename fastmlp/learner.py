@@ -261,17 +261,19 @@ class Learner:
         """The loss, accuracy and other metrics of checked data."""
         totals, spec = self.score(data), self.spec
         figures = {"loss": totals.loss}
-        assert data.y is not None
         if spec.loss.classifies:
             # An exact count, or early stopping would take rounding noise for an improvement.
             labels = len(data) * (1 if spec.loss.name == "cross_entropy" else spec.outputs)
             exact = round(totals.hits * labels) / labels
             figures["accuracy"] = exact if data.weights is None else totals.hits
-        if metrics:
-            rows = data.index(slice(None))
-            predicted = self.outputs(data.X[rows], len(spec.layers), spec.loss.link)
-            figures |= measured(metrics, split_targets(data.y[rows], spec)[0], predicted)
-        return figures
+        return figures | measured(metrics, *self.targets_and_predictions(data)) if metrics else figures
+
+    def targets_and_predictions(self, data: Data) -> list[Array]:
+        """What a metric compares."""
+        spec, rows = self.spec, data.index(slice(None))
+        assert data.y is not None
+        predicted = self.outputs(data.X[rows], len(spec.layers), spec.loss.link)
+        return [split_targets(data.y[rows], spec)[0], predicted]
 
     def gradients(self, data: Data, batch_statistics: bool) -> tuple[float, State]:
         """The mean loss, dropout off, and its gradient for each parameter."""

@@ -102,3 +102,19 @@ def test_a_fingerprint_ignores_the_container(dtype):
         assert fingerprint(Data(rows, Y), dtype) == expected
     parts = fingerprint(Data(counts[:9], Y[:9]), dtype), fingerprint(Data(counts[9:], Y[9:]), dtype, 9)
     assert sum(parts) % 2**64 == expected
+
+
+def test_a_column_may_be_called_column_names():
+    frame, model = pd.DataFrame(X, columns=["column_names", "b", "c"]), MLP(3, [Dense(3)], "squared_error")
+    model.fit(frame, Y, 1)
+    assert_array_equal(model.predict(frame[["c", "b", "column_names"]]), model.predict(X))
+
+
+@pytest.mark.parametrize("flags", [bool, "uint8", "int64", "boolean", "Int8"])
+def test_a_short_frame_of_mixed_types_predicts_as_it_does_within_a_long_one(flags):
+    frame = pd.DataFrame(np.tile(X, (100, 1)), columns=list("abc"), dtype="float32")
+    frame["b"] = (frame["b"] > 0).astype(flags)
+    y, network = frame["a"].to_numpy(), MLP(3, [Dense(1)], "squared_error")
+    network.fit(frame, y, 1)
+    for model in network, MLPRegressor(max_iter=1).fit(frame, y):
+        assert_array_equal(model.predict(frame[:2]), model.predict(frame)[:2], strict=True)

@@ -20,13 +20,21 @@ def _is_sparse(value: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(value))
 
 
-def _is_mixed_frame(value: Any) -> bool:
-    """A pandas frame of several number types, which NumPy could turn into Python objects."""
+def is_frame(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(value, pandas.DataFrame):
-        return False
-    kinds = {dtype.kind for dtype in value.dtypes}
-    return len(kinds) > 1 and kinds <= set("biuf")
+    return pandas is not None and isinstance(value, pandas.DataFrame)
+
+
+def unframed(frame: Any) -> Any:
+    """A pandas frame's numbers, if that is what it holds. NumPy could turn a mixture into Python objects."""
+    if frame.size <= FEW_VALUES and (array := frame.to_numpy()).dtype.kind in "biuf":
+        return array  # which takes less time than a look at the types
+    types = set(frame.dtypes.tolist())
+    if len(types) < 2 or any(dtype.kind not in "biuf" for dtype in types):
+        return frame
+    if all(isinstance(dtype, np.dtype) for dtype in types):
+        return frame.to_numpy(np.result_type(*types))
+    return frame.to_numpy(float, na_value=np.nan)
 
 
 def _sound(name: str, X: Any) -> Any:
@@ -54,10 +62,10 @@ def numbers(name: str, value: Any) -> Array:
         return value
     if value is None:
         raise TypeError(f"{name} must be an array of numbers, not None")
-    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
+    if is_frame(value):
+        value = unframed(value)
+    elif hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
-    elif _is_mixed_frame(value):
-        value = value.to_numpy(float, na_value=np.nan)
     elif _is_sparse(value):
         value = _sound(name, value).toarray()
     try:

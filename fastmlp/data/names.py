@@ -3,9 +3,14 @@
 from typing import Any, NamedTuple
 
 
+def _is_arrow(table: Any) -> bool:
+    return hasattr(type(table), "column_names")  # a pandas frame could have a column of that name
+
+
 def _labels(table: Any) -> list[Any]:
     """Arrow keeps its labels under `column_names`; pandas, polars and Dask under `columns`."""
-    return list(table.column_names if hasattr(table, "column_names") else getattr(table, "columns", ()))
+    labels = table.column_names if _is_arrow(table) else getattr(table, "columns", ())
+    return list(labels.tolist() if hasattr(labels, "tolist") else labels)  # a pandas index is slow to walk
 
 
 def _is_numbering(names: list[str]) -> bool:
@@ -30,7 +35,7 @@ def aligned(role: str, table: Any, expected: list[str] | None) -> Any:
         raise ValueError(f"{role} has the columns {names}; the model was trained on {expected}")
     labels = _labels(table)
     order = [labels[positions[name]] for name in expected]
-    return table.select(order) if hasattr(table, "column_names") else table[order]
+    return table.select(order) if _is_arrow(table) else table[order]
 
 
 def _first(known: list[str] | None, found: list[str] | None) -> list[str] | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backend import Totals
 from ..data import scaling
-from ..data.rows import Array, State, split_targets
+from ..data.rows import Array, State
 from ..learner import MAX_THREADS, Learner, MakeBackend
 from ..optional import require
 from ..spec.losses import RowLoss
@@ -114,12 +114,5 @@ def score(
     """The portion's total weight, its mean figures and, on request, its targets and outputs."""
     learner = assignment.learner(*state[:2])
     data = as_data(part, learner.spec)
-    pair = (
-        [
-            split_targets(part[1], learner.spec)[0],
-            learner.outputs(data.X, len(learner.spec.layers), learner.spec.loss.link),
-        ]
-        if outputs
-        else []
-    )
+    pair = learner.targets_and_predictions(data) if outputs else []
     return data.total_weight, learner.figures(data, {}) if data.total_weight else {}, pair

@@ -4,7 +4,6 @@ Dense values are scanned once, by the engine. When one of our checks fails, `exp
 speak first, so that its errors keep their wording.
 """
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -32,8 +31,8 @@ def _plain_rows(estimator: Any, X: Any) -> Array | None:
     known = estimator.__dict__
     names = known.get("feature_names_in_")
     if names is not None:
-        frame = type(X) is getattr(sys.modules.get("pandas"), "DataFrame", None) and len(X) <= SHORT_FRAME
-        X = X.to_numpy() if frame and X.columns.tolist() == list(names) else None
+        short = checks.is_frame(X) and len(X) <= SHORT_FRAME
+        X = checks.unframed(X) if short and X.columns.tolist() == list(names) else None
     rows = _plain(X, "biuf")
     return rows if rows is not None and rows.shape[1:] == (known.get("n_features_in_"),) else None
 
@@ -82,9 +81,8 @@ def class_factors(class_weight: dict[Any, Any], classes: Array) -> list[float]:
     """The weight of each class, from a dict by label."""
     labels = classes.tolist()
     unknown = class_weight.keys() - set(labels)
-    if unknown and not class_weight.keys() >= set(
-        labels
-    ):  # a fold may lack a class, but then none is left out
+    # A fold may lack a class, but then the dict leaves none out.
+    if unknown and not class_weight.keys() >= set(labels):
         raise ValueError(f"class_weight has the labels {unknown}, which are not among the classes {labels}")
     return [options.real(f"class_weight[{label!r}]", class_weight.get(label, 1)) for label in labels]
 

@@ -51,14 +51,9 @@ def _target(y: Any, rows: int) -> pd.Series:
 
 
 def _weights(sample_weight: Any, rows: int) -> Array:
-    weights = checks.numbers("sample_weight", 1 if sample_weight is None else sample_weight).astype(float)
-    if weights.shape not in ((), (rows,)):
-        raise ValueError(f"sample_weight must have shape ({rows},), not {weights.shape}")
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError("sample_weight must be finite and not negative")
-    if not weights.any():
-        raise ValueError("every weight is zero, which leaves no rows to learn from")
-    return np.broadcast_to(weights / weights.max(), rows)
+    weights = checks.sample_weights("sample_weight", 1 if sample_weight is None else sample_weight, rows)
+    checks.require_weight(weights)
+    return weights / float(weights.max())
 
 
 def _position(output: Any, outputs: list[Any], kind: str) -> int:
