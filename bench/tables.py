@@ -53,7 +53,8 @@ RECIPES = {
     "smooth": portfolio.SMOOTH,
     "deep": portfolio.DEEP,
     "wide": portfolio.WIDE,
-    "thinned": portfolio.THINNED,
+    "steady": portfolio.STEADY,
+    "normed": portfolio.NORMED,
 }
 
 

@@ -16,7 +16,7 @@ from . import options
 from .embeddings import Categorical, Embedding, Periodic, PiecewiseLinear, check_embeddings
 from .layers import MAX_UNITS, Dense, Normal, Uniform
 from .losses import Loss
-from .memory import require_memory as require_memory
+from .memory import require_memory
 from .optimizers import SGD, Adam, Optimizer
 
 MAX_LAYERS = 1000

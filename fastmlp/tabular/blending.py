@@ -9,6 +9,7 @@ from .ensemble import linked
 from .task import Goal
 
 LEAST_SHARE = 0.04  # that is worth serving
+PRIOR = 0.5  # the precision of the prior on the shares' logarithms
 
 
 def sharpness(logits: Array, goal: Goal, rows: Array) -> float:
@@ -33,7 +34,7 @@ def _likeliest(predictions: Array, goal: Goal, rows: Array) -> Array:
             misfit = -weights @ np.log(mixed + 1e-12)
         else:  # errors of unknown scale
             misfit = len(rows) / 2 * np.log(goal.losses(mixed, rows).mean() + 1e-12)
-        return float(misfit + scores @ scores / 2) / len(rows)
+        return float(misfit + PRIOR * scores @ scores / 2) / len(rows)
 
     return softmax(minimize(cost, np.zeros(len(predictions)), method="L-BFGS-B").x)  # type: ignore[no-any-return]
 

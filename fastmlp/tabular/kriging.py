@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize_scalar
 
 from ..data.rows import Array, row_slices
+from ..model import MLP
 from .crew import Crew
 from .folds import FOLDS
 from .members import Advance
@@ -19,27 +21,48 @@ from .task import Task
 MOST_INPUTS, MOST_DIMENSIONS = 512, 64
 KEPT_VARIANCE = 0.999
 SAMPLE_ROWS = 10_000  # that settle the space
-MOST_BYTES = 14_000_000  # of a saved member; a larger table goes without
 CORE = 0.4  # a cell's own points, at most, as a share of its members
 NOISES = (0.01, 0.06, 0.36, 2.2)  # the ridges tried, in a space of unit variance
 LEAST_REPEATS, MOST_TRUST = 20, 0.95
 
 
-def _space(task: Task, importance: Array, ramps: float, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Inputs and a projection of them, under which each column's variance is its importance."""
-    X = task.inputs(rng.permutation(len(task.table))[: min(SAMPLE_ROWS, 2**24 // task.width)], FOLDS)
-    gains, columns = task.encoding.gains(task.width, 1, ramps, means=0), task.owners[:, 0]
-    variances = X.var(axis=0, dtype=float) * gains**2
-    gains = gains * np.sqrt(importance / (task.by_column(variances) + 1e-9))[columns]
-    spreads = X.std(axis=0, dtype=float) * gains
-    inputs = np.sort(
-        np.argsort(-spreads, kind="stable")[: min(MOST_INPUTS, np.count_nonzero(spreads > 1e-9))]
-    )
-    weighted = (X[:, inputs] - X[:, inputs].mean(axis=0)) * gains[inputs]
+class Space(NamedTuple):
+    inputs: Array  # positions
+    projection: Array  # (inputs, dimensions), to points of unit variance
+
+
+def _sample(task: Task, rng: np.random.Generator) -> Array:
+    return task.inputs(rng.permutation(len(task.table))[: min(SAMPLE_ROWS, 2**24 // task.width)], FOLDS)
+
+
+def _telling(spreads: Array) -> Array:
+    return np.sort(np.argsort(-spreads, kind="stable")[: min(MOST_INPUTS, np.count_nonzero(spreads > 1e-9))])
+
+
+def _principal(X: Array, inputs: Array, weights: Array) -> Space:
+    """The main axes of these inputs times the weights."""
+    weighted = (X[:, inputs] - X[:, inputs].mean(axis=0)) @ weights
     spectrum, axes = np.linalg.eigh(weighted.T @ weighted / len(X))
     needed = int((spectrum.cumsum() > (1 - KEPT_VARIANCE) * spectrum.sum()).sum())
-    kept = slice(len(inputs) - min(max(needed, 16), MOST_DIMENSIONS, len(inputs)), None)
-    return inputs, gains[inputs, None] * axes[:, kept] / np.sqrt(spectrum[kept].sum())
+    kept = slice(len(axes) - min(max(needed, 16), MOST_DIMENSIONS, len(axes)), None)
+    return Space(inputs, weights @ axes[:, kept] / (np.sqrt(spectrum[kept].sum()) or 1))
+
+
+def weighted_space(task: Task, importance: Array, rng: np.random.Generator) -> Space:
+    """In which each column's variance is its importance."""
+    X, gains = _sample(task, rng), task.encoding.gains(task.width, 1, ramps=0, means=0)
+    variances = X.var(axis=0, dtype=float) * gains**2
+    gains = gains * np.sqrt(importance / (task.by_column(variances) + 1e-9))[task.owners[:, 0]]
+    inputs = _telling(X.std(axis=0, dtype=float) * gains)
+    return _principal(X, inputs, np.diag(gains[inputs]))
+
+
+def learnt_space(task: Task, network: MLP, rng: np.random.Generator) -> Space:
+    """That of the network's first product. The means are left out, as a row's differ from fold to fold."""
+    X, weights = _sample(task, rng), network.state_dict()["0.weight"][: task.width].astype(float)
+    spreads = X.std(axis=0, dtype=float) * np.linalg.norm(weights, axis=1)
+    inputs = _telling(spreads * task.encoding.gains(task.width, 1, 1, means=0))
+    return _principal(X, inputs, weights[inputs])
 
 
 def _halves(points: Array, most: float) -> list[Array]:
@@ -127,15 +150,13 @@ class _Cells:
         ]
 
 
-def fit(
-    task: Task, importance: Array, locality: Locality, crew: Crew, rng: np.random.Generator
-) -> tuple[Neighbours, Array, Array] | None:
+def fit(task: Task, space: Space, locality: Locality, crew: Crew) -> tuple[Neighbours, Array, Array] | None:
     """The member, each row's point and its estimate from other folds; None if it would be too large."""
     goal, folds = task.goal, task.folds
     _, firsts, point_of = np.unique(folds.patterns * FOLDS + folds.of, return_index=True, return_inverse=True)
-    inputs, projection = _space(task, importance, locality.ramps, rng)
+    inputs, projection = space
     each = 4 * (projection.shape[1] + 2 * goal.outputs + 1) + 4 * (1 + goal.outputs) * 2 / CORE
-    if not len(inputs) or len(firsts) * each > MOST_BYTES:
+    if not len(inputs) or len(firsts) * each > locality.most_bytes:
         return None
     pieces = [
         task.inputs(firsts[rows], FOLDS)[:, inputs] @ projection

@@ -22,7 +22,6 @@ from .task import Fold, Task
 
 Advance = Callable[[float], None]  # is told each further share of a job that is done
 SENSITIVITY_ROWS = 1_000
-MOST_EMBEDDED, WAVE_UNITS = 24, 6
 SCHEDULE = Schedule("linear", warmup=0.05)
 
 
@@ -34,11 +33,11 @@ class Member:
 
 
 def _waves(task: Task, recipe: Recipe, gains: Array) -> list[Periodic]:
-    """Periodic embeddings of the measures that matter most, at frequencies that ignore their gains."""
-    measures = gains[: len(task.encoding.center)]
-    chosen = np.argsort(-measures, kind="stable")[: MOST_EMBEDDED if recipe.frequency else 0].tolist()
+    """At frequencies that ignore the measures' gains."""
+    waves, measures = recipe.waves, gains[: len(task.encoding.center)]
+    chosen = np.argsort(-measures, kind="stable")[: waves.columns].tolist()
     return [
-        Periodic(i, WAVE_UNITS, scale=recipe.frequency / float(measures[i]))
+        Periodic(i, waves.units, frequencies=waves.count, scale=waves.scale / float(measures[i]))
         for i in chosen
         if measures[i] > 1e-3
     ]
@@ -46,7 +45,14 @@ def _waves(task: Task, recipe: Recipe, gains: Array) -> list[Periodic]:
 
 def _network(task: Task, recipe: Recipe, gains: Array, seed: int) -> MLP:
     goal = task.goal
-    first, *others = (Dense(units, recipe.activation, dropout=recipe.dropout) for units in recipe.units)
+    hidden = Dense(
+        1,
+        recipe.activation,
+        batch_norm=recipe.batch_norm,
+        layer_norm=recipe.layer_norm,
+        dropout=recipe.dropout,
+    )
+    first, *others = (replace(hidden, units=units) for units in recipe.units)
     first = replace(first, init=Uniform(min(0.05, task.width**-0.5)))
     model = MLP(
         task.width,
@@ -85,7 +91,7 @@ class _Training(Loop):
             self.blocks[epoch % len(self.blocks)], self.fold.index, self.gains
         )
         # Unlike `fit`, a step divides by its rows and not by its weight, which would mute a heavy class.
-        steps = self.course.steps(len(data), False, epoch)
+        steps = self.course.steps(len(data), self.recipe.batch_norm, epoch)
         for totals in self.learner.train_pass(data.select(self.rng.permutation(len(data))), steps):  # noqa: B007
             self.advance(0)
         return totals

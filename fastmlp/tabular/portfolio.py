@@ -9,12 +9,24 @@ USUAL_WIDTH = 400  # with more inputs, a network gets fewer epochs
 
 
 @dataclass(frozen=True)
+class Waves:
+    """Periodic embeddings of the measures that matter most."""
+
+    scale: float  # at which the frequencies start
+    columns: int = 24
+    units: int = 6
+    count: int = 16  # of frequencies, for each column
+
+
+@dataclass(frozen=True)
 class Recipe:
     units: tuple[int, ...]
     epochs: int
     least_steps: int  # a small table gets more epochs
     most_rows: int  # and a large one fewer: the rows that a network sees in all, but at least one epoch
     activation: str = "relu"
+    batch_norm: bool = False
+    layer_norm: bool = False
     dropout: float = 0.1
     decay: float = 0.5
     lr: float = 1e-2
@@ -22,7 +34,7 @@ class Recipe:
     keep_best: bool = True  # the epoch with the least loss on the held rows, rather than the last
     values: float = 2.0  # a gain on the measures' scaled values
     ramps: float = 0.3  # and on their piecewise-linear codes
-    frequency: float = 0.0  # the scale at which periodic embeddings of the measures start, if there are any
+    waves: Waves = Waves(0, columns=0)
     focus: float = 1.0  # the power to which a scout's gains are raised
     means_alone: bool = False  # a category that has means goes without its flags, which are soon overfitted
     rows: tuple[float, float] = (0, math.inf)  # the sizes of table on which it is tried
@@ -47,7 +59,8 @@ class Locality:
     """A member of neighbours."""
 
     size: int  # the points on which a cell's regression rests
-    ramps: float  # the weight of the piecewise-linear codes in a distance
+    most_bytes: int  # of the saved member; a larger table goes without
+    learnt: bool = False  # distances are those after a network's first weights, not between weighted columns
 
     def work(self, rows: int) -> float:
         return float(rows * min(rows, self.size) ** 2 * 3)
@@ -64,10 +77,15 @@ class Effort:
 
 
 SCOUT = Recipe((128,), 6, 120, 100_000, values=1, ramps=1)
+
+# For noisy tables. Most stop at their best epoch.
 BRIEF = Recipe((128, 128), 30, 400, 200_000, dropout=0.2, means_alone=True)
-WAVY = replace(BRIEF, frequency=1)
-# These three fit their rows closely. A temperature undoes their label smoothing.
-_CLOSE = replace(BRIEF, smoothing=0.1, keep_best=False, decay=0.3, means_alone=False)
+WAVY = replace(BRIEF, waves=Waves(1))
+_DECAYED = Recipe((128, 128), 25, 300, 200_000, dropout=0.2, decay=5, lr=2e-3, smoothing=0.1, ramps=0.5)
+STEADY = replace(_DECAYED, rows=(2_500, math.inf))
+
+# For tables with fine structure. These fit their rows closely, and a temperature undoes their smoothing.
+_CLOSE = Recipe((256, 128), 50, 1_500, 1_500_000, decay=0.2, lr=6e-3, smoothing=0.1, keep_best=False)
 SMOOTH = replace(
     _CLOSE,
     units=(96,) * 3,
@@ -83,30 +101,54 @@ SMOOTH = replace(
 )
 DEEP = replace(SMOOTH, units=(160,) * 3, most_rows=700_000, decay=0.3, values=2, rows=(8_000, math.inf))
 WIDE = replace(
-    _CLOSE, units=(320, 160), epochs=50, most_rows=1_500_000, dropout=0.15, lr=5e-3, rows=(2_500, math.inf)
+    _CLOSE, units=(320, 160), least_steps=400, dropout=0.15, decay=0.3, lr=5e-3, rows=(2_500, math.inf)
 )
-THINNED = replace(
-    _CLOSE, units=(192,) * 3, epochs=40, most_rows=600_000, dropout=0.3, focus=0, rows=(5_000, math.inf)
-)
+_NORMED = replace(_CLOSE, batch_norm=True, dropout=0.25, ramps=0.15, rows=(300, math.inf))
+NORMED = replace(_NORMED, epochs=30, least_steps=400, most_rows=600_000, rows=(5_000, math.inf))
+_SHARP = replace(_NORMED, activation="gelu", dropout=0.35, waves=Waves(12, columns=3, units=16, count=32))
 
-_DEFAULT = (WAVY, SMOOTH, DEEP, WIDE, THINNED)
-_ANY = (0, math.inf)
+_DEFAULT = (WAVY, STEADY, SMOOTH, DEEP, WIDE, NORMED)
 _BEST = (
-    WAVY,
-    replace(BRIEF, units=(256,), dropout=0.1, ramps=1, means_alone=False),
-    replace(BRIEF, lr=3e-3, decay=3, most_rows=400_000),
-    replace(WAVY, units=(256, 128), dropout=0.3, ramps=0, frequency=0.3, most_rows=400_000),
-    replace(SMOOTH, least_steps=1_500, decay=0.3),
-    replace(SMOOTH, units=(128,) * 3, least_steps=3_000, decay=0.05),
-    replace(DEEP, units=(192,) * 3, epochs=60, most_rows=1_500_000),
-    replace(WIDE, units=(384, 256, 128), epochs=80, least_steps=1_000, most_rows=3_000_000, rows=_ANY),
-    replace(THINNED, rows=_ANY),
-    replace(THINNED, units=(256, 256), dropout=0.45, epochs=60, rows=(2_500, math.inf)),
+    replace(WAVY, most_rows=500_000),
+    replace(_DECAYED, most_rows=500_000, waves=Waves(0.3)),
+    replace(_DECAYED, epochs=15, least_steps=150, lr=5e-3, keep_best=False, ramps=1, waves=Waves(0.3)),
+    replace(BRIEF, most_rows=500_000, dropout=0.5, values=3, ramps=0.1),
+    replace(SMOOTH, least_steps=1_500),
+    replace(
+        _CLOSE,
+        units=(192, 192),
+        least_steps=2_500,
+        activation="silu",
+        layer_norm=True,
+        dropout=0,
+        lr=2e-2,
+        values=4,
+        waves=Waves(0.3),
+        focus=0,
+        rows=(0, 8_000),
+    ),
+    replace(
+        WIDE,
+        units=(256, 256),
+        epochs=140,
+        most_rows=3_500_000,
+        dropout=0.1,
+        decay=0.2,
+        lr=3e-3,
+        values=3,
+        ramps=0,
+        waves=Waves(0.1, units=12),
+    ),
+    _NORMED,
+    _SHARP,
+    replace(_SHARP, epochs=30, waves=Waves(3, columns=5, units=12, count=32), rows=(2_500, math.inf)),
+    replace(_NORMED, units=(384, 256, 128), activation="gelu", rows=(2_500, math.inf)),
+    replace(_NORMED, units=(192,) * 3, epochs=80, activation="gelu", dropout=0.1, smoothing=0, ramps=0.3),
 )
 
 EFFORTS = {
     "fast": Effort(
-        (BRIEF, replace(SMOOTH, least_steps=600, rows=_ANY)),
+        (BRIEF, replace(SMOOTH, least_steps=600, rows=(0, math.inf))),
         (),
         trial_rows=1_000,
         families=2,
@@ -114,14 +156,14 @@ EFFORTS = {
         weights=300_000,
     ),
     "default": Effort(
-        _DEFAULT, (Locality(1_024, 0),), trial_rows=2_000, families=4, networks=10, weights=700_000
+        _DEFAULT, (Locality(1_024, 14_000_000),), trial_rows=2_000, families=4, networks=10, weights=700_000
     ),
     "best": Effort(
         _BEST,
-        (Locality(3_072, 0), Locality(1_024, 0.5)),
+        (Locality(2_048, 40_000_000), Locality(1_024, 40_000_000, learnt=True)),
         trial_rows=4_000,
-        families=8,
-        networks=24,
-        weights=4_000_000,
+        families=6,
+        networks=32,
+        weights=6_000_000,
     ),
 }

@@ -13,7 +13,7 @@ from .ensemble import Ensemble, Family, linked
 from .folds import FOLDS
 from .members import Member
 from .neighbours import Neighbours, as_logits
-from .portfolio import SCOUT, USUAL_WIDTH, Effort, Recipe
+from .portfolio import SCOUT, USUAL_WIDTH, Effort, Locality, Recipe
 from .task import Fold, Task
 
 UNAVERAGED = 0.6  # on the share of neighbours: the trial judges lone networks, whose averages are better
@@ -44,11 +44,9 @@ class Selection:
         task, effort, rows = self.task, self.effort, len(self.task.table)
         recipes = [recipe for recipe in effort.recipes if recipe.rows[0] <= rows < recipe.rows[1]]
         trial, scouting = sum(map(self._work, recipes)), [self._work(SCOUT)] * len(self.folds)
-        later = sum(locality.work(rows) for locality in effort.localities)
-        later += (
-            trial / len(recipes) * max(effort.networks - 2 * self.tried, 0)
-        )  # a guess, until the trial ends
-        self.crew.expect(sum(scouting) + self.tried * trial + later)
+        local = sum(each.work(rows) * (self.tried if each.learnt else 1) for each in effort.localities)
+        further = trial / len(recipes) * max(effort.networks - 2 * self.tried, 0)  # a guess, for now
+        self.crew.expect(sum(scouting) + self.tried * trial + local + further)
         self.folds = self.crew.run(
             [partial(members.scout, task, fold, self._seed()) for fold in self.folds], scouting
         )
@@ -98,17 +96,29 @@ class Selection:
         total = self.task.by_column(np.sum(each, axis=0))
         return total / (total.sum() or 1)
 
+    def _spaces(self, locality: Locality) -> list[tuple[kriging.Space, Array]]:
+        """Spaces, each with the held rows that judge it. A learnt one has seen the other folds' targets."""
+        if not locality.learnt:
+            return [(kriging.weighted_space(self.task, self.sensitivity, self.rng), self.held)]
+        leaders = max(self.judges, key=lambda judge: judge.share).members
+        return [(kriging.learnt_space(self.task, each.network, self.rng), each.fold.held) for each in leaders]
+
     def _try_neighbours(self) -> Candidate | None:
         """Returns the candidate that remembers repeated rows, if that helps."""
         if self.folds[0].index == FOLDS:
             return None
         first, point_of = len(self.candidates), None
         for locality in self.effort.localities:
-            if fitted := kriging.fit(self.task, self.sensitivity, locality, self.crew, self.rng):
-                neighbours, point_of, estimates = fitted
-                held = estimates[self.held]
+            estimates = []
+            for space, rows in self._spaces(locality):
+                if not (fitted := kriging.fit(self.task, space, locality, self.crew)):
+                    break
+                neighbours, point_of, everywhere = fitted
+                estimates.append(everywhere[rows])
+            else:
+                held = np.concatenate(estimates)
                 self._enter(neighbours, [], as_logits(held) if self.task.goal.classes else held)
-        if point_of is None:
+        if point_of is None or len(self.candidates) == first:
             return None
         self._weigh()
         candidate = self.candidates[first]

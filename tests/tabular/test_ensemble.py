@@ -15,6 +15,7 @@ from fastmlp.io import files
 from fastmlp.reference.network import Reference
 from fastmlp.tabular import folds, kriging, neighbours, portfolio
 from fastmlp.tabular.means import Tallies
+from fastmlp.tabular.selection import Selection
 from fastmlp.tabular.storage import Saved
 
 
@@ -64,6 +65,31 @@ def test_cases_that_recur_are_remembered_and_new_ones_are_not_harmed(full_effort
     assert log_loss(y[200:], model.predict_proba(X[200:])) < np.log(2) + 0.05
 
 
+def test_a_learnt_space_is_judged_only_on_rows_that_its_network_did_not_see(monkeypatch):
+    """A network that has memorised random labels draws the rows of each label together."""
+    rng, entered = np.random.default_rng(0), []
+    X, y = rng.normal(size=(300, 12)), rng.integers(2, size=300)
+    locality = portfolio.Locality(300, 10**7, learnt=True)
+    memoriser = replace(portfolio.SMOOTH, units=(16,), least_steps=400, ramps=1)
+    effort = replace(portfolio.EFFORTS["fast"], recipes=(memoriser,), localities=(locality,))
+    monkeypatch.setitem(portfolio.EFFORTS, "best", effort)
+    enter = Selection._enter
+    monkeypatch.setattr(Selection, "_enter", lambda *args: (entered.append(args), enter(*args)))
+    TabularClassifier(effort="best").fit(X, y)
+    selection, source, _, logits = entered[-1]
+    assert isinstance(source, neighbours.Neighbours)
+    assert roc_auc_score(y[selection.held], logits[:, 1] - logits[:, 0]) < 0.6
+
+
+@pytest.mark.parametrize("rows", [4, 301])
+def test_every_recipe_of_the_best_effort_trains_and_is_served(rows, brief, tmp_path):
+    X = np.random.default_rng(0).normal(size=(rows, 3))
+    model = TabularRegressor(effort="best").fit(X, X[:, 0])
+    model.save(tmp_path / "model")
+    assert np.array_equal(fastmlp.load(tmp_path / "model").predict(X), model.predict(X))
+    assert model.score(X, X[:, 0]) > 0.9 * (rows > 4)
+
+
 @pytest.fixture(scope="module", params=["classes", "targets"])
 def served(request):
     """A model with every kind of member and input, and rows with gaps, new levels and repeats."""
@@ -73,8 +99,10 @@ def served(request):
     signal = (np.sin(3 * X.a) * np.cos(3 * X.b) + rng.normal(size=700) / 10).to_numpy()
     X.loc[::9, "c"] = np.nan
     rows = rng.integers(600, size=800)
-    recipes = (replace(portfolio.WAVY, units=(16,), epochs=4, least_steps=0),)
-    effort = replace(portfolio.EFFORTS["fast"], recipes=recipes, localities=(portfolio.Locality(128, 0.5),))
+    norm = {"batch_norm" if request.param == "classes" else "layer_norm": True, "activation": "gelu"}
+    recipes = (replace(portfolio.WAVY, units=(16,), epochs=4, least_steps=0, **norm),)
+    locality = portfolio.Locality(128, 10**7, learnt=request.param == "classes")
+    effort = replace(portfolio.EFFORTS["fast"], recipes=recipes, localities=(locality,))
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(portfolio.EFFORTS, "best", effort)
         if request.param == "classes":
