@@ -85,6 +85,10 @@ def leave_out(ingredient: str, name: str) -> None:
     effort = portfolio.EFFORTS[name]
     recipes = tuple(recipe for recipe in effort.recipes if recipe != RECIPES.get(ingredient))
     localities = () if ingredient == "neighbours" else effort.localities
+    if ingredient == "learnt":
+        localities = tuple(locality for locality in localities if not locality.learnt)
+    if ingredient == "fast-waves":
+        recipes = tuple(recipe for recipe in recipes if recipe.waves.scale <= 1)
     portfolio.EFFORTS[name] = replace(effort, recipes=recipes, localities=localities)
     if ingredient == "pairs":
         means.PAIR_ROOM = 0
@@ -148,7 +152,8 @@ def main() -> None:
     parser.add_argument(
         "--validate", type=int, metavar="ROWS", help="train on so many, and judge on the rest"
     )
-    parser.add_argument("--without", choices=["neighbours", "pairs", *RECIPES], help="an ablation")
+    ingredients = "neighbours", "learnt", "fast-waves", "pairs", *RECIPES
+    parser.add_argument("--without", choices=ingredients, help="an ablation")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--seed", type=int, default=0, help="of the models; the split is always the same")
     args = parser.parse_intermixed_args()

@@ -30,7 +30,7 @@ def unframed(frame: Any) -> Any:
     if frame.size <= FEW_VALUES and (array := frame.to_numpy()).dtype.kind in "biuf":
         return array  # which takes less time than a look at the types
     types = set(frame.dtypes.tolist())
-    if len(types) < 2 or any(dtype.kind not in "biuf" for dtype in types):
+    if not types or any(dtype.kind not in "biuf" for dtype in types):
         return frame
     if all(isinstance(dtype, np.dtype) for dtype in types):
         return frame.to_numpy(np.result_type(*types))
