@@ -20,8 +20,8 @@ from fastmlp.model import learner_of
 
 WIDE, SMALL = (1024, 1024), (200, 200)
 # The cost model's constants, from the parts "one-worker" and "overhead".
-ROW_SECONDS = {(SMALL, 32): 7.3e-6, (WIDE, 256): 67e-6}
-ROUND_SECONDS, PARAMETER_SECONDS = 0.04, 0.11e-6
+ROW_SECONDS = {(SMALL, 32): 9.2e-6, (WIDE, 256): 79e-6}
+ROUND_SECONDS, PARAMETER_SECONDS = 0.04, 0.10e-6
 
 
 def mnist() -> Any:
