@@ -117,4 +117,4 @@ def chart(rows: list[Row], path: Path) -> None:
         axes.set(xticks=[], xlim=(0, 1.3 * timings[0].seconds))
         axes.tick_params(length=0, labelsize=9)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=110, bbox_inches="tight")
