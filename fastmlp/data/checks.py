@@ -214,15 +214,20 @@ def targets(name: str, y: Any, rows: int, spec: Spec) -> Array:
     return values
 
 
+def balancing(labels: Array, weights: Array | None, classes: int) -> Array:
+    """A factor for each class, which gives all that are present the same total weight."""
+    totals = np.bincount(labels, weights, classes)
+    return totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals > 0, totals, 1)  # type: ignore[no-any-return]
+
+
 def class_weights(class_weight: Any, y: Array, spec: Spec, weights: Array | None = None) -> Array:
-    """Each row's weight from its class. "balanced" gives every class present the same total."""
+    """Each row's weight from its class."""
     classes, may_classify = max(spec.outputs, 2), spec.loss.classifies or spec.loss.name == "function"
     if not may_classify or (y.ndim == 2 and (y.shape[1] > 1 or not np.isin(y, range(classes)).all())):
         raise ValueError("class_weight needs one class label a row; use sample_weight instead")
     labels = y.reshape(-1).astype(np.intp)
     if isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(labels, weights, classes)
-        table = totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals > 0, totals, 1)
+        table = balancing(labels, weights, classes)
     elif isinstance(class_weight, Mapping):
         table = np.ones(classes)
         for label, weight in class_weight.items():
@@ -233,7 +238,7 @@ def class_weights(class_weight: Any, y: Array, spec: Spec, weights: Array | None
         raise ValueError(
             f'class_weight must be "balanced" or a dict from label to weight, not {class_weight!r}'
         )
-    return table[labels]  # type: ignore[no-any-return]
+    return table[labels]
 
 
 def sample_weights(name: str, given: Any, rows: int) -> Array:

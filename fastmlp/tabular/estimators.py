@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from ..data import checks
@@ -213,11 +212,7 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
             return np.array(class_factors(self.class_weight, classes))
         if not (isinstance(self.class_weight, str) and self.class_weight == "balanced"):
             raise ValueError(f"class_weight must be 'balanced', a dict or None, not {self.class_weight!r}")
-        with np.errstate(divide="ignore"):
-            balanced = compute_class_weight(
-                "balanced", classes=np.arange(len(classes)), y=labels, sample_weight=weights
-            )
-        return np.nan_to_num(balanced, posinf=0)  # type: ignore[no-any-return]
+        return checks.balancing(labels, weights, len(classes))
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`."""
