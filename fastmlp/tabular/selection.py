@@ -103,27 +103,30 @@ class Selection:
         leaders = max(self.judges, key=lambda judge: judge.share).members
         return [(kriging.learnt_space(self.task, each.network, self.rng), each.fold.held) for each in leaders]
 
+    def _try_locality(self, locality: Locality) -> Array | None:
+        """Enter its neighbours, unless they would be too large. Returns each row's point."""
+        estimates = []
+        for space, rows in self._spaces(locality):
+            if not (fitted := kriging.fit(self.task, space, locality, self.crew)):
+                return None
+            neighbours, point_of, everywhere = fitted
+            estimates.append(everywhere[rows])
+        held = np.concatenate(estimates)
+        self._enter(neighbours, [], as_logits(held) if self.task.goal.classes else held)
+        return point_of
+
     def _try_neighbours(self) -> Candidate | None:
         """Returns the candidate that remembers repeated rows, if that helps."""
         if self.folds[0].index == FOLDS:
             return None
-        first, point_of = len(self.candidates), None
-        for locality in self.effort.localities:
-            estimates = []
-            for space, rows in self._spaces(locality):
-                if not (fitted := kriging.fit(self.task, space, locality, self.crew)):
-                    break
-                neighbours, point_of, everywhere = fitted
-                estimates.append(everywhere[rows])
-            else:
-                held = np.concatenate(estimates)
-                self._enter(neighbours, [], as_logits(held) if self.task.goal.classes else held)
-        if point_of is None or len(self.candidates) == first:
+        first = len(self.candidates)
+        points = [found for found in map(self._try_locality, self.effort.localities) if found is not None]
+        if not points:
             return None
         self._weigh()
         candidate = self.candidates[first]
         assert isinstance(candidate.source, Neighbours)
-        candidate.source.trust = kriging.trust(self.task, point_of, self.held, self.predicted)
+        candidate.source.trust = kriging.trust(self.task, points[0], self.held, self.predicted)
         return candidate if candidate.source.trust.max() > blending.LEAST_SHARE else None
 
     def _allot(self, chosen: list[Candidate]) -> list[int]:

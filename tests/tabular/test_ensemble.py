@@ -82,7 +82,7 @@ def test_a_learnt_space_is_judged_only_on_rows_that_its_network_did_not_see(monk
 
 
 @pytest.mark.parametrize("rows", [4, 301])
-def test_every_recipe_of_the_best_effort_trains_and_is_served(rows, brief, tmp_path):
+def test_the_best_effort_trains_and_saves_on_small_tables(rows, brief, tmp_path):
     X = np.random.default_rng(0).normal(size=(rows, 3))
     model = TabularRegressor(effort="best").fit(X, X[:, 0])
     model.save(tmp_path / "model")
